@@ -11,6 +11,7 @@ import lzma
 import re
 import sys
 import tarfile
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -201,7 +202,19 @@ def timed() -> Iterator[Row]:
         yield Row("  peak memory, with two of eSpeak NG's", run.client + 2 * run.worker, "GB", most=1.5)
 
 
-PARTS = (covers, readable, instances, sized, timed)
+def large() -> Iterator[Row]:
+    """A synthetic pool: each sentence is the first half of one French sentence and the second of another."""
+    words = [line.split() for line in lzma.decompress(file_of("fr").read_bytes()).decode().splitlines()]
+    pairs = np.random.default_rng(0).integers(len(words), size=(500_000, 2))
+    lines = (" ".join(words[a][: len(words[a]) // 2] + words[b][len(words[b]) // 2 :]) for a, b in pairs)
+    with tempfile.TemporaryDirectory() as folder:
+        (pool := Path(folder, "pool.txt")).write_text("\n".join(lines))
+        run = watched("-m", "voicespace", "script", pool, "--language", "fr-fr", "--json")
+    yield Row("500,000 sentences: default cover, from text", run.seconds, "s")
+    yield Row("  peak memory, with two of eSpeak NG's", run.client + 2 * run.worker, "GB", most=2)
+
+
+PARTS = (covers, readable, instances, sized, timed, large)
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:

@@ -100,8 +100,8 @@ def check(
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
-        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason` and `retake_new` for
-        each take to record, and each speaker's `completeness`.
+        `retake_speaker`, `retake_prompt`, `retake_text`, `retake_path`, `retake_reason`, `retake_time` and
+        `retake_new` for each fault of a take to record, and each speaker's `completeness`.
 
     Examples:
         >>> found = vs.check("study")
@@ -365,13 +365,15 @@ def export(
     result: str | None = None,
     *,
     output: str | PathLike[str] | UPath,
-    format: Literal["jsonl", "csv", "kaldi", "lhotse", "nemo"] = "jsonl",
+    format: Literal["jsonl", "csv", "kaldi", "lhotse", "ljspeech", "nemo"] = "jsonl",
     where: Sequence[str] | Mapping[str, object] = (),
     columns: Sequence[str] | None = None,
     keep_flagged: bool = False,
     copy: bool = False,
     audio_format: Literal["flac", "wav"] | None = None,
     sample_rate: int | None = None,
+    trim: float | None = None,
+    level: float | None = None,
     force: bool = False,
 ) -> DataFrame:
     """Write the takes of a corpus, a selection or a split as manifests, and with `copy` their audio too.
@@ -380,13 +382,16 @@ def export(
         workspace: The study's folder, or an s3:// address.
         result: `split` or `selection`, or the name of one, such as wave-1. Default: the whole corpus.
         output: The folder to write. A split gets a folder in it for each panel.
-        format: The kind of manifest. Choose from jsonl, csv, kaldi, lhotse, nemo.
+        format: The kind of manifest. Choose from jsonl, csv, kaldi, lhotse, ljspeech, nemo.
         where: Write only such takes, as in duration=1..20 or flag=none.
         columns: Deliver just these of your columns, or `none`. Default: those that cannot identify a person.
         keep_flagged: Also write the takes that hold the wrong text or no speech.
         copy: Write a corpus that stands alone: the audio, relative paths, checksums and a datasheet.
-        audio_format: With --copy: the audio's format. Default: flac, or wav for Kaldi. Choose from flac, wav.
+        audio_format: With --copy: the audio's format. Default: flac, or wav for Kaldi and LJ Speech. Choose
+            from flac, wav.
         sample_rate: With --copy: the audio's rate. Default: the highest that nearly all takes have.
+        trim: With --copy: leave this much silence before and after each take's speech.
+        level: With --copy: bring each take's speech to this level, such as -23, without clipping.
         force: Replace a file that voicespace did not write, unless it is an input.
 
     Returns:
@@ -856,6 +861,7 @@ def split(
     output: str | PathLike[str] | UPath | None = None,
     force: bool = False,
     seed: int | None = None,
+    by: Literal["speaker", "take"] | None = None,
     folds: int | None = None,
     balance: Sequence[str] = (),
     pin: Mapping[str, Sequence[str]] | None = None,
@@ -865,7 +871,8 @@ def split(
 ) -> Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
-    When it is run again, everyone keeps their panel, and only new speakers are assigned.
+    When it is run again, everyone keeps their panel, and only new speakers are assigned. With
+    `by="take"`, which suits a single voice, the same is true of takes.
 
     Args:
         source: The study's folder. In Python also a square array, DataFrame or DataArray, a dict of them, or
@@ -883,6 +890,8 @@ def split(
         force: Replace a file that voicespace did not write, unless it is an input.
         seed: Another seed gives another split. Default: the earlier split's, or 0.
         panels: Each panel's count of speakers, its share, its length, or `rest`: train=rest dev=10% test=2h.
+        by: With `take`, every speaker is in every panel, no text is in two, and sizes count takes. Default:
+            as in the earlier split, or speaker. Choose from speaker, take.
         folds: Make this many equal panels, fold0, fold1 and so on, from the speakers in no other panel.
         balance: Keep the distribution of these columns of the takes in every panel.
         pin: Put speakers in a given panel: comma-separated ids, a file of ids, or COLUMN=VALUE.
@@ -891,7 +900,8 @@ def split(
         trust_ids: Confirm that each id is one person, although the audio suggests otherwise.
 
     Returns:
-        The split. Its `panel` names each speaker's panel, and is empty for speakers in none.
+        The split. Its `panel` names each speaker's panel, and is empty for speakers in none. `vs.takes`
+        has each take's panel.
 
     Examples:
         >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])

@@ -90,7 +90,7 @@ class Folds(GroupKFold):  # type: ignore[misc]
                 balance=balance,
                 match=match,
                 disjoint_prompts=disjoint_prompts,
-                exclude=sorted(set(takes.speaker[held_out])),
+                exclude=sorted(set(takes.speaker) - set(takes.speaker[~held_out])),
                 seed=seed,
                 afresh=True,
             )
@@ -98,6 +98,11 @@ class Folds(GroupKFold):  # type: ignore[misc]
             panel = take_panels(takes, self.result).mask(takes.recording.isin(takes.recording[held_out]), "")
             fold_names = list(options.sizes)
         else:
+            if choices.is_by_take:
+                raise InputError(
+                    f"Folds keeps people apart, and {_title(choices)} is by take. Give its column of "
+                    f"vs.takes to LeaveOneGroupOut as the groups. {_AFRESH}"
+                )
             if disjoint_prompts and not choices.request["disjoint_prompts"]:
                 raise InputError(f"disjoint_prompts: the folds of {_title(choices)} share texts. {_AFRESH}")
             if len(balance) or len(match) or seed is not None:
@@ -224,7 +229,14 @@ def _held_out_takes(corpus: Corpus, takes: pd.DataFrame, splits: Mapping[str, Ch
     """
     held_out = pd.Series(False, takes.index)
     for choices in splits.values():
-        panels = Standing(corpus.workspace, choices.name, corpus).speakers
+        standing = Standing(corpus.workspace, choices.name, corpus)
+        panels = standing.speakers
+        if choices.is_by_take:
+            own = standing.takes().panel
+            held_out |= own.isin(names := _held_out_panels(own))
+            for name in names:
+                log.warning("The takes in %s of %s are left out of the folds.", name, _title(choices))
+            panels = pd.Series("", panels.index)
         panels = panels.mask(panels.index.isin(choices.marked("excluded")), _EXCLUDED)
         reasons = {panel: f"in {panel} of" for panel in _held_out_panels(panels)}
         for panel, reason in (reasons | {_EXCLUDED: "excluded from"}).items():

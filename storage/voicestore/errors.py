@@ -70,6 +70,11 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def count_of(count: int, noun: str) -> str:
+    """Return a count with its noun in the singular or plural, such as "2 takes"."""
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
 def tally(reasons: Iterable[str]) -> str:
     """Count reasons or flags by their kind, which is the part before the colon: `3 truncated, 1 empty`.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, kernel
-from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR
+from voicespace.acoustics.mfcc import FRAME_RATE, POWER_FLOOR, mel_power
 
 _LEAST_POWER = np.float32(10 * POWER_FLOOR)
 _LEAST_RISE_DB = np.float32(4)
@@ -29,6 +29,10 @@ _WEAKEST_DB = 40.0
 # Speech runs from the first to the last sound within this many dB of the peak. Weaker sounds outside that
 # span are breaths and clicks.
 _EDGE_DB = 27.0
+# Trimming keeps up to this many frames of faint sound beside clear speech. Chosen on CREMA-D's odd speakers.
+_FAINT_FRAMES = 15
+# Levelled audio stays under this, which leaves room for a trainer's resampling.
+PEAK_DBFS = -1.0
 
 CLIPPED_SHARE = 0.002
 LEAST_SPEECH_SECONDS = 0.2
@@ -194,6 +198,35 @@ def speech_span(mask: Mask) -> slice:
     """Return the slice from the first true frame to the last, or an empty slice if there is none."""
     (frames,) = mask.nonzero()
     return slice(int(frames[0]), int(frames[-1]) + 1) if len(frames) else slice(0, 0)
+
+
+def trim_and_level(
+    samples: Floats, rate: int, margin: float | None, level: float | None
+) -> tuple[Floats, bool]:
+    """Return a take with `margin` seconds before and after its speech, and with its speech at `level` dBFS.
+
+    A margin that is too short is padded with zeros. The gain is lowered if a peak would exceed `PEAK_DBFS`,
+    and the second value says whether it was. A take without speech is unchanged.
+    """
+    power = mel_power(samples, rate)
+    found = activity(samples, rate, power)
+    if found.span and margin is not None:
+        # `activity` misses weak fricatives and may run on into noise. `detect_speech` misses weak voicing.
+        voice = speech_span(found.mask)
+        clear = speech_span(mask) if (mask := detect_speech(power).mask).any() else voice
+        start = max(min(voice.start, clear.start), clear.start - _FAINT_FRAMES)
+        stop = min(max(voice.stop, clear.stop), clear.stop + _FAINT_FRAMES)
+        # A frame stands for the middle 10 ms of its 30.
+        first = (start + 1) * rate // FRAME_RATE - round(margin * rate)
+        last = (stop + 1) * rate // FRAME_RATE + round(margin * rate)
+        samples = np.pad(samples[max(first, 0) : last], (max(-first, 0), max(last - len(samples), 0)))
+        # The level is measured as `ingest` would measure the result.
+        trimmed = activity(samples, rate, mel_power(samples, rate))
+        found = trimmed if trimmed.span else found
+    if level is None or not found.span:
+        return samples, False
+    headroom = PEAK_DBFS - 20 * math.log10(np.abs(samples).max())
+    return samples * 10 ** (min(level - found.level, headroom) / 20), level - found.level > headroom
 
 
 class Measures(NamedTuple):

@@ -537,17 +537,20 @@ class PoolInputs:
         )
 
 
-def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], table: Any) -> PoolInputs:
+def gather(
+    source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], table: Any, *, compares: bool = True
+) -> PoolInputs:
     """Read the metrics and speaker table to choose from, and return them as `PoolInputs`.
 
     `source` is a workspace, a matrix, matrices by name, or what `distances` returned. `metrics` names the
     metrics to use, or is empty for all. The user's `own` metrics and speaker `table` are used now, and stored
     only with the result. Named metrics get equal weights. An ingested corpus is first brought up to date by
     `prepare_choice`. The pool is the corpus's speakers, or else every speaker of any metric. InputError is
-    raised if there is no metric, or if a metric lacks a speaker of the pool.
+    raised if there is no metric, or if a metric lacks a speaker of the pool. Unless the caller
+    `compares` speakers, no metric is read or needed.
     """
     path = source if is_path(source) else None
-    workspace = None if path is None else _workspace_at(path) if own else Workspace.open(path)
+    workspace = None if path is None else workspace_at(path) if own else Workspace.open(path)
     own = {name: without_removed(metric, workspace) for name, metric in own.items()} if workspace else own
     corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None
@@ -558,10 +561,11 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
     else:
         named = known("--metric", metrics, sorted({*stored_metrics(workspace), *own, *BUILT_IN_METRICS}))
         if corpus:
-            prepare_choice(corpus, [name for name in named if name not in own], brings_metrics=bool(own))
-        results = _stored_matrices(workspace, named, own)
+            built_in = [name for name in named if name not in own]
+            prepare_choice(corpus, built_in, brings_metrics=bool(own) or not compares)
+        results = _stored_matrices(workspace, named, own) if compares else {}
         given = dict(results)
-    if not (names := named or list({**given, **own})):
+    if not (names := named or list({**given, **own})) and (compares or not corpus):
         raise InputError("Give a workspace, a distance matrix or embeddings to choose from.")
     used_metrics = {
         name: own.get(name) or _read_metric(given[name], name, name if len(names) > 1 else "The matrix")
@@ -606,7 +610,7 @@ def gather(source: Any, metrics: Sequence[str], own: Mapping[str, PoolMetric], t
     )
 
 
-def _workspace_at(path: PathLike) -> Workspace | None:
+def workspace_at(path: PathLike) -> Workspace | None:
     """Open a workspace, or return None for a new or empty folder, where one can be made."""
     root = locate(path)
     return None if can_be_workspace(root) and not (root / MARKER).is_file() else Workspace.open(path)

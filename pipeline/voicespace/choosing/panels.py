@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask
+from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
 from voicespace.choosing import attributes
 from voicespace.choosing.attributes import MOST_GROUPS, NameResolver, group_codes
 from voicespace.choosing.inputs import PoolInputs
@@ -28,6 +28,7 @@ from voicespace.selection.panels import (
     PartitionProblem,
     amount_points,
     apportion,
+    deal_takes,
     label_points,
     one_hot,
     share_prompts,
@@ -126,6 +127,29 @@ def panel_counts(sizes: Sizes, speakers: int) -> Integers:
     return np.asarray(counts + apportion(has_rest, int(max(speakers - counts.sum(), 0) * has_rest.any())))
 
 
+def _lengths(sizes: Sizes) -> Floats:
+    """Return the seconds of audio that each panel asks for, or NaN."""
+    return np.array([seconds_in(size) or np.nan for size in sizes.values()])
+
+
+def unmet_by_take(sizes: Sizes, takes: pd.DataFrame) -> list[str]:
+    """Return warnings of the sizes that a split by take misses, and of speakers whom a panel lacks."""
+    warnings = []
+    for p, ((name, size), count) in enumerate(
+        zip(sizes.items(), panel_counts(sizes, len(takes)), strict=True)
+    ):
+        own = takes[takes.panel == p]
+        reached = own.duration.sum() / length if (length := seconds_in(size)) else len(own) / max(count, 1)
+        if size != REST and abs(reached - 1) > LENGTH_TOLERANCE:
+            warnings.append(
+                f"{name} has {reached:.0%} of the size that you asked for. Takes that share a text or a "
+                "recording stay together, each speaker needs one, and placed takes stay without --afresh."
+            )
+        if absent := sorted(set(takes.speaker) - set(own.speaker)):
+            warnings.append(f"Not in {name}, since all their texts are in other panels: {some(absent)}.")
+    return warnings
+
+
 def stored_sizes(sizes: Sizes, speakers: int) -> list[tuple[str, int | float | str]]:
     """Return the (panel, size) pairs to store. A size is a count of speakers, except as follows.
 
@@ -201,7 +225,7 @@ class PanelRules:
     @cached_property
     def lengths(self) -> Floats:
         """The seconds of audio that each panel asks for, or NaN."""
-        return np.array([seconds_in(size) or np.nan for size in self.sizes.values()])
+        return _lengths(self.sizes)
 
     @cached_property
     def sizes_are_new(self) -> bool:
@@ -532,6 +556,52 @@ class PanelTakes:
             frame = frame.assign(text_panel=text_panel, other_words=is_read & (text_panel != own))
         return frame.assign(panel=np.where(kept & ~frame.other_words, own, -1))
 
+    def deal(
+        self, sizes: Sizes, unit: Integers, is_open: Mask, before: Integers, may_move: bool, seed: int
+    ) -> Integers:
+        """Return the panel of each take in a split by take, or -1. Only the takes that are `is_open` get one.
+
+        The sizes count used takes, and a unit that has none goes to the largest panel. Takes stay in the
+        panel that they had `before`, unless they `may_move`. Raise InputError if a panel would be empty.
+        """
+        counted = self.frame[is_open & self.frame.used]
+        number, units = pd.factorize(unit[counted.index])
+        lengths = _lengths(sizes)
+        targets = np.where(np.isnan(lengths), panel_counts(sizes, len(counted)), lengths)
+        amounts = np.array(
+            [np.bincount(number, None if np.isnan(x) else counted.duration) for x in lengths], float
+        )
+        shares = targets / amounts.sum(axis=1).clip(1e-9)
+        is_rest = np.array([size == REST for size in sizes.values()])
+        if (needed := shares[~is_rest].sum()) > 1 + 1e-9 and (before < 0).all():
+            raise InputError(
+                f"The panels need more than the {len(counted):,} takes and "
+                f"{counted.duration.sum() / 60:,.1f} minutes that there are. Ask for less, or give shares."
+            )
+        if not is_rest.any() and np.isclose(needed, 1):
+            is_rest[shares.argmax()] = True
+        order = np.lexsort((shares, is_rest))
+        previous = np.append(np.argsort(order), -1)[before[counted.index]]
+        labels = [label.code[counted.index] for label in self.labels.values()]
+        dealt = deal_takes(
+            number,
+            counted.owner.to_numpy(),
+            counted.groupby(["owner", *labels]).ngroup().to_numpy(),
+            amounts[order],
+            np.where(is_rest, np.nan, targets)[order],
+            previous[np.unique(number, return_index=True)[1]],
+            may_move,
+            stream(seed, "split"),
+        )
+        if empty := [list(sizes)[p] for k, p in enumerate(order) if k not in dealt]:
+            raise InputError(
+                f"{some(empty)} would get no take. Takes that share a text or a recording stay together, and "
+                f"form {len(units):,} groups. Ask for fewer panels, or start anew with --afresh."
+            )
+        panel = pd.Series(np.append(order, -1)[dealt], units).reindex(unit)
+        unused = np.where(before >= 0, before, order[-1])
+        return np.where(is_open, np.where(panel.isna(), unused, panel), -1).astype(int)
+
     def variables(
         self, placed: pd.DataFrame, panel: Integers, eligible: Mask, names: np.ndarray, earlier: Placements
     ) -> dict[str, Any]:
@@ -543,15 +613,16 @@ class PanelTakes:
         """
         if placed.empty:
             return {}
-        inside = panel == np.arange(len(names))[:, None]
+        inside = one_hot(placed.panel.to_numpy(), len(names)).T
         kept = placed.panel.to_numpy() >= 0
         values = {
             "take_panel": placed.panel,
-            "speaker_speech": (speech := self.amount("speech", kept)),
-            "panel_speech": inside @ speech,
-            "panel_duration": inside @ self.amount("duration", kept),
-            "panel_takes": inside @ self.amount("used", kept),
-            "dropped_speech": inside @ self.amount("speech", placed.other_words.to_numpy()),
+            "speaker_speech": self.amount("speech", kept),
+            "panel_speech": inside @ placed.speech,
+            "panel_duration": inside @ placed.duration,
+            "panel_takes": inside.sum(axis=1),
+            "dropped_speech": one_hot(panel, len(names)).T
+            @ self.amount("speech", placed.other_words.to_numpy()),
             "withheld_takes": self.amount("used", placed.withheld.to_numpy()),
         }
         if "reading" in placed:

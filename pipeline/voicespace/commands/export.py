@@ -17,7 +17,7 @@ import xarray as xr
 from pydantic import Field
 from upath import UPath
 
-from voicespace.acoustics.speech import NOT_SPEECH
+from voicespace.acoustics.speech import NOT_SPEECH, PEAK_DBFS, trim_and_level
 from voicespace.choosing.attributes import rows_matching
 from voicespace.choosing.options import Conditions
 from voicespace.data.corpus import Corpus
@@ -35,7 +35,7 @@ from voicespace.engine.options import (
     option,
     suggestion,
 )
-from voicestore.errors import InputError, some
+from voicestore.errors import InputError, count_of, some
 from voicestore.files import is_local, locate, walk, zip_members
 from voicestore.inputs import audio
 from voicestore.inputs.audio import Access, AudioFile, BadAudio, Clip, Raw
@@ -45,6 +45,7 @@ from voicestore.outputs.deliveries import Delivery
 from voicestore.outputs.exports import Copy, ExportFolder, lock_export
 from voicestore.outputs.manifests import FORMATS, Manifest, plain, portable, unique
 from voicestore.outputs.writer import Writer, put
+from voicestore.store.datasets import speaker_panels
 from voicestore.store.results import Result, digest
 from voicestore.store.utterances import CLIP, clips_of, column, files_of, raw_of
 from voicestore.store.workspace import Workspace
@@ -104,30 +105,50 @@ class ExportOptions(Options):
     )
     audio_format: str | None = option(
         None,
-        "With --copy: the audio's format. Default: flac, or wav for Kaldi.",
+        "With --copy: the audio's format. Default: flac, or wav for Kaldi and LJ Speech.",
         "EXT",
         choices=("flac", "wav"),
     )
     sample_rate: Annotated[int, Field(ge=4000, le=192000)] | None = option(
         None, "With --copy: the audio's rate. Default: the highest that nearly all takes have.", "HZ"
     )
+    trim: Annotated[float, Field(ge=0, le=10)] | None = option(
+        None, "With --copy: leave this much silence before and after each take's speech.", "SECONDS"
+    )
+    level: Annotated[float, Field(ge=-60, lt=0)] | None = option(
+        None, "With --copy: bring each take's speech to this level, such as -23, without clipping.", "DBFS"
+    )
     force: Force = False
 
     def check(self) -> None:
-        """Raise `InputError` if an audio format or rate is given without `--copy`."""
-        if not self.copy and (self.audio_format or self.sample_rate):
-            raise InputError("--audio-format and --sample-rate describe copied audio. Add --copy.")
+        """Raise `InputError` if an option needs `--copy`, or the format cannot have the audio format."""
+        if not self.copy and (self.audio_format or self.sample_rate or self.level or self.trim is not None):
+            raise InputError(
+                "--audio-format, --sample-rate, --trim and --level describe copied audio. Add --copy."
+            )
+        if self.format == "ljspeech" and (not self.copy or self.audio_format == "flac"):
+            raise InputError("--format ljspeech needs its own WAV files. Give --copy, and no --audio-format.")
 
 
 class AudioFormat(NamedTuple):
-    """The file type, sample rate and bit depth of copied audio. Without a rate, each copy keeps its own."""
+    """How audio is copied. Without a `rate`, each copy keeps its own. `trim` and `level` are the options."""
 
+    folder: str
     suffix: str
     rate: int | None
+    trim: float | None
+    level: float | None
     bits: int = 16
 
+    @property
+    def edits(self) -> str:
+        """A description of the trimming and levelling, which is empty without them."""
+        margins = "" if self.trim is None else f", with {self.trim:g} s before and after the speech"
+        level = f", with the speech at {self.level} dBFS where its peaks allow" if self.level else ""
+        return margins + level
+
     def __str__(self) -> str:
-        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz"
+        return f"mono {self.bits}-bit {self.suffix.upper()} at {self.rate} Hz{self.edits}"
 
 
 @command(ExportOptions)
@@ -167,8 +188,12 @@ def export(options: ExportOptions) -> pd.DataFrame:
     takes = assign_panels(corpus, standing, keep_flagged=options.keep_flagged)
     if options.where:
         takes = filter_takes(corpus, takes, list(options.where))
-    kept = takes[takes.left_out == ""]
     panel_folders, listed_panels = _plan_folders(result, takes.panel)
+    if options.format == "ljspeech":
+        takes = _leave_out_textless(takes)
+        # A list can name only the audio of its own folder, so a fold gets no list to train on.
+        listed_panels = {own_folder: [panel] for panel, own_folder in panel_folders.items()}
+    kept = takes[takes.left_out == ""]
     if empty := [panel for panel in panel_folders if not (kept.panel == panel).any()]:
         problem = f"{some(panel or title for panel in empty)} has no utterances to write."
         if kept.empty or not options.where:
@@ -186,9 +211,11 @@ def export(options: ExportOptions) -> pd.DataFrame:
     withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
     manifest = manifest_of(corpus, kept, withheld)
 
-    sound = AudioFormat(options.audio_format or layout.audio, options.sample_rate)
+    sound = AudioFormat(
+        layout.folder, options.audio_format or layout.audio, options.sample_rate, options.trim, options.level
+    )
     if options.copy:
-        sound = common_encoding(kept, features, sound, is_kaldi=options.format == "kaldi")
+        sound = common_encoding(kept, features, sound, needs_16_bits=layout.audio == "wav")
     with lock_export(output, workspace):
         contents = digest([manifest.digest(), list(listed_panels), options.copy and sound])
         folder = ExportFolder(output, writer, contents)
@@ -330,6 +357,14 @@ def filter_takes(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str])
     return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
 
 
+def _leave_out_textless(takes: pd.DataFrame) -> pd.DataFrame:
+    """Return the takes with `left_out` set for those without a text. Raise `InputError` if none has one."""
+    is_blank = takes.text.str.strip(" |") == ""
+    if is_blank.all():
+        raise InputError("--format ljspeech needs the takes' texts. Give them to `ingest` with --prompts.")
+    return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & is_blank, "no text"))
+
+
 def _unique_ids(takes: pd.DataFrame) -> dict[str, pd.Series]:
     """Return a readable `id` and `recording` id for each take.
 
@@ -375,21 +410,21 @@ def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) 
 
 
 def common_encoding(
-    takes: pd.DataFrame, features: Result, asked: AudioFormat, *, is_kaldi: bool
+    takes: pd.DataFrame, features: Result, asked: AudioFormat, *, needs_16_bits: bool
 ) -> AudioFormat:
     """Choose one sample rate and bit depth for the copies of all these takes.
 
     The default rate is the highest that nearly all takes reach. The depth is 24 bits if every take has that
-    many, and otherwise, or for Kaldi, 16.
+    many, and otherwise, or with `needs_16_bits`, 16.
 
     Nearly all means all but `_MOST_UPSAMPLED` of the takes. The suffix, and any rate, come from `asked`.
     """
     rate = asked.rate or int(takes.rate.quantile(_MOST_UPSAMPLED, "lower"))
     headers = (_describe(raw_of(features), False, takes.iloc[[k]]) for k in range(len(takes)))
-    is_deep = not is_kaldi and all(
+    is_deep = not needs_16_bits and all(
         h.encoding.item() in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE") for h in headers
     )
-    return AudioFormat(asked.suffix, rate, 24 if is_deep else 16)
+    return asked._replace(rate=rate, bits=24 if is_deep else 16)
 
 
 def refer_to_audio(
@@ -435,7 +470,7 @@ def copy_audio(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write each take as a mono file in its `folder`, unless an earlier export has.
 
-    The file is `audio/ID.SUFFIX`, with the id made safe as a name. A take keeps its rate if `encoding` has
+    The file is `FOLDER/ID.SUFFIX`, with the id made safe as a name. A take keeps its rate if `encoding` has
     none.
 
     Returns:
@@ -444,13 +479,13 @@ def copy_audio(
     """
     # Loaders pass over a name that starts with a dot.
     stems = portable(plain(each)[-_LONGEST_NAME:].lstrip(".") or "take" for each in takes.id.tolist())
-    names = "audio/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
+    names = f"{encoding.folder}/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
     takes = takes.assign(
         file=(takes.folder + "/" + names).str.lstrip("/"),
         rate=encoding.rate or takes.rate,
         recording=takes.id,
     )
-    found, unused = _write_missing(takes, raw_of(features), folder, encoding.bits)
+    found, unused = _write_missing(takes, raw_of(features), folder, encoding)
     return takes.assign(
         path=f"{folder.root}/" + takes.file,
         channel=0,
@@ -465,7 +500,7 @@ def copy_audio(
 
 
 def _write_missing(
-    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, bits: int
+    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, encoding: AudioFormat
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write the audio copies that are missing or out of date, and keep those that are still right.
 
@@ -475,7 +510,9 @@ def _write_missing(
     A forced writer replaces such a file. The unused copies are only listed, and not deleted.
     """
     root = folder.root
-    wanted = (takes.fingerprint + f"-{bits}-" + takes.rate.astype("str")).set_axis(takes.file)
+    wanted = (takes.fingerprint + f"-{encoding.bits}-" + takes.rate.astype("str") + encoding.edits).set_axis(
+        takes.file
+    )
     others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
     # The audio of a first export is not looked for file by file.
     there = set(walk(root)) if len(wanted) or others else set()
@@ -501,13 +538,19 @@ def _write_missing(
         seconds = todo.duration.clip(4)
         needs = [locate(audio.file_of(todo.path.iloc[0])[0]), *[root] * is_local(root)]
         rows = todo[[*CLIP, "rate", "file"]]
-        found.loc[todo.index] = _run_in_parallel(
+        copied = _run_in_parallel(
             "audio",
-            partial(_copy, root, raw, bits),
+            partial(_copy, root, raw, encoding),
             batches(rows, 1800, least=1, work=seconds, together=rows.path),
             needs,
             folder.writer.workspace,
         )
+        found.loc[todo.index] = copied[_FOUND]
+        if len(limited := todo.id[copied.index[copied.is_limited.astype(bool)]]):
+            message = (
+                "%s takes stay under --level, as their peaks would pass %g dBFS: %s. Give a lower level."
+            )
+            log.warning(message, f"{len(limited):,}", PEAK_DBFS, some(sorted(limited)))
     if len(takes):
         folder.announce(dict(zip(takes.file, map(Copy, wanted, found.checksum), strict=True)))
     return found.astype({"samples": np.int64}), sorted(set(going) & set(others))
@@ -557,11 +600,11 @@ def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(found, files.index, _FOUND, object)
 
 
-def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.DataFrame:
-    """Write each take's `file`, and return its checksum and number of samples.
+def _copy(root: UPath, raw: Raw | None, encoding: AudioFormat, takes: pd.DataFrame) -> pd.DataFrame:
+    """Write each take's `file` under `root`, as mono audio at the take's `rate`.
 
-    The audio is mono, at the take's `rate` and with `bits` bits, in the format of the file's suffix. `file`
-    is relative to `root`. Raises `InputError` if a source cannot be read.
+    Return its `checksum` and `samples`, and whether its gain `is_limited` by its peaks. Raises `InputError`
+    if a source cannot be read.
     """
     found = {}
     # The system's temporary folder may be held in memory.
@@ -570,11 +613,22 @@ def _copy(root: UPath, raw: Raw | None, bits: int, takes: pd.DataFrame) -> pd.Da
         own = takes[takes.rate == rate]
         files = own.file.tolist()
         for k, floats in _decode(clips_of(own, raw), rate, temporary):
+            is_limited = _edit(floats, rate, encoding) if encoding.edits else False
             with temporary() as encoded:
-                samples = _encode(floats, encoded, rate, files[k].rpartition(".")[2], bits)
-                found[own.index[k]] = _checksum(encoded), samples
+                samples = _encode(floats, encoded, rate, encoding.suffix, encoding.bits)
+                found[own.index[k]] = _checksum(encoded), samples, is_limited
                 put(root / files[k], encoded)
-    return pd.DataFrame(list(found.values()), list(found), _FOUND, object)
+    return pd.DataFrame(list(found.values()), list(found), [*_FOUND, "is_limited"], object)
+
+
+def _edit(floats: IO[bytes], rate: int, encoding: AudioFormat) -> bool:
+    """Trim and level a file of 32-bit floats in place, and return whether its peaks limited the gain."""
+    floats.seek(0)
+    samples = np.frombuffer(bytearray(floats.read()), np.float32)
+    samples, is_limited = trim_and_level(samples, rate, encoding.trim, encoding.level)
+    floats.seek(0)
+    floats.truncate(floats.write(samples.tobytes()))
+    return is_limited
 
 
 def _decode(
@@ -670,13 +724,15 @@ def _count_left_out(
     rejected = column(corpus.features, "rejected_reason").str.replace("(?s):.*", "", regex=True)
     reasons = _tally(pd.concat([rejected, takes.left_out]))
     outside = f"speakers who are not in this {'' if result is None else result.attrs['kind']}"
+    is_outside = ~corpus.takes.speaker.isin(takes.speaker)
     counts = {
         outside: corpus.takes.speaker.nunique() - takes.speaker.nunique(),
-        f"takes ({outside})": len(corpus.takes) - len(takes),
+        f"takes ({outside})": is_outside.sum(),
+        "takes (in no panel)": len(corpus.takes) - len(takes) - is_outside.sum(),
         **{f"takes ({reason})": count for reason, count in reasons.items()},
         "columns of the speakers or takes": len(withheld),
     }
-    return {what: count for what, count in counts.items() if count}
+    return {what: int(count) for what, count in counts.items() if count}
 
 
 def _describe_filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict[str, object]:
@@ -704,11 +760,13 @@ def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
         return {"Made by": "voicespace's export of a corpus, with no split"}
     asked = result.attrs["options"]
     kind = result.attrs["kind"]
-    member_count = (result.panel != "" if kind == "split" else result.selected).sum().item()
+    by_speaker = "Panels are chosen to mirror the pool, and share no speaker or recording." * (
+        kind == "split"
+    )
+    by_take = "Each speaker's takes are divided among the panels, which share no text or recording."
     method = {
-        "Made by": f"voicespace's {kind} of {member_count:,} speakers",
-        "Method": "Panels are chosen to mirror the pool, and share no speaker or recording."
-        * (kind == "split"),
+        "Made by": f"voicespace's {kind} of {count_of((speaker_panels(result) != '').sum(), 'speaker')}",
+        "Method": by_take if asked.get("by") == "take" else by_speaker,
         **{words: "yes" if asked.get(name) is True else asked.get(name) for name, words in _STATED.items()},
         "People found under several ids, and kept together": len(asked.get("twins") or ()),
         "Seed": str(result.attrs.get("seed", "")),

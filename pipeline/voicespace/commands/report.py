@@ -187,7 +187,7 @@ def _withhold_columns(
     with suppress(InputError):  # A table that is out of date is not shown.
         if (table := speaker_table(workspace)) is not None:
             tables.insert(0, table)
-    choices = [result for kind, result in contents.with_kinds() if kind.members]
+    choices = [result for kind, result in contents.with_kinds() if kind.name in ("split", "selection")]
     contents.withheld = withheld_columns(corpus, tables, choices, named)
     headers = [pair for table in tables for pair in speaker_headers(table).items()]
     stored = {name for name, header in headers if header in contents.withheld}

@@ -1,4 +1,7 @@
-"""`split`: divide the speakers into panels, such as train, dev and test, that each resemble the pool."""
+"""`split`: divide the speakers into panels, such as train, dev and test, that each resemble the pool.
+
+With `--by take`, the takes are divided instead, and every speaker is in every panel.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -11,10 +14,10 @@ import pandas as pd
 import xarray as xr
 from pydantic import Field, PlainValidator
 
-from voicespace.acoustics.arrays import Floats, Integers
+from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.choosing import attributes
 from voicespace.choosing.attributes import all_groups, with_columns
-from voicespace.choosing.inputs import PoolInputs, Work
+from voicespace.choosing.inputs import PoolInputs, Work, gather, workspace_at
 from voicespace.choosing.options import ChoosingOptions
 from voicespace.choosing.panels import (
     LENGTH_TOLERANCE,
@@ -27,13 +30,14 @@ from voicespace.choosing.panels import (
     panel_quotas,
     parse_sizes,
     stored_sizes,
+    unmet_by_take,
 )
 from voicespace.choosing.rules import match_edges, matched_columns
 from voicespace.data.crowds import require_people
-from voicespace.data.panels import text_keys
-from voicespace.data.placements import Choices, Placements, panel_names
+from voicespace.data.panels import panels_by_speaker, text_keys
+from voicespace.data.placements import Choices, Placements, panel_names, take_keys, take_units
 from voicespace.engine.building import Recipe
-from voicespace.engine.options import Names, command, known, option
+from voicespace.engine.options import Names, command, is_path, known, option
 from voicespace.reporting.split import split_table
 from voicespace.selection.appraisal import regress_to_mean
 from voicespace.selection.energy import embed_speakers, mismatches
@@ -52,6 +56,13 @@ log = logging.getLogger("voicespace")
 # `_DAMPING`, for at most `_MOST_ATTEMPTS` attempts.
 _DAMPING = 0.7
 _MOST_ATTEMPTS = 8
+# The options that only a split of the speakers has.
+_OF_SPEAKERS = {
+    **{name: f"--{name}" for name in ("match", "pin", "embeddings")},
+    "quotas": "--quota",
+    "metrics": "--metric",
+    "matrices": "--matrix",
+}
 
 
 class SplitOptions(ChoosingOptions):
@@ -65,6 +76,14 @@ class SplitOptions(ChoosingOptions):
         parse=attributes.pairs,
     )
     _: KW_ONLY
+    by: str | None = option(
+        None,
+        "With `take`, every speaker is in every panel, no text is in two, and sizes count takes. "
+        "Default: as in the earlier split, or speaker.",
+        "UNIT",
+        choices=("speaker", "take"),
+        keyed=False,
+    )
     folds: Annotated[int, Field(ge=2, le=MOST_PANELS)] | None = option(
         None, "Make this many equal panels, fold0, fold1 and so on, from the speakers in no other panel.", "K"
     )
@@ -121,17 +140,102 @@ class SplitOptions(ChoosingOptions):
 def split(options: SplitOptions) -> xr.Dataset:
     """Divide the speakers into panels, such as train, dev and test, so that each mirrors the pool.
 
-    When it is run again, everyone keeps their panel, and only new speakers are assigned.
+    When it is run again, everyone keeps their panel, and only new speakers are assigned. With
+    `by="take"`, which suits a single voice, the same is true of takes.
 
     Returns:
-        The split. Its `panel` names each speaker's panel, and is empty for speakers in none.
+        The split. Its `panel` names each speaker's panel, and is empty for speakers in none. `vs.takes`
+        has each take's panel.
 
     Examples:
         >>> result = vs.split("study", {"train": "rest", "test": 6}, match=["sex"])
         >>> result.to_dataframe().panel.value_counts().to_dict()
         {'train': 30, 'test': 6}
     """
-    return make_split(options)
+    return _split_takes(options) if _is_by_take(options) else make_split(options)
+
+
+def _is_by_take(options: SplitOptions) -> bool:
+    """Return whether to divide the takes. Raise InputError if that would silently replace another kind."""
+    workspace = workspace_at(options.source) if is_path(options.source) else None
+    choices = Choices(workspace, options.results()[0])
+    by_take = options.by == "take" if options.by else choices.is_by_take
+    if choices.request and by_take != choices.is_by_take and not options.afresh:
+        raise InputError(
+            f"The stored {choices.name} is not by {options.by}. "
+            "Give --name to keep both, or --afresh to replace it."
+        )
+    if by_take and not (workspace and workspace.pointed("features")):
+        raise InputError("--by take needs a corpus. Run `voicespace ingest` first.")
+    return by_take
+
+
+def _split_takes(options: SplitOptions) -> xr.Dataset:
+    """Divide the takes into panels, store the split, record its decisions and return it."""
+    if unfit := [flag for name, flag in _OF_SPEAKERS.items() if getattr(options, name) not in (None, (), [])]:
+        raise InputError(f"--by take puts every speaker in every panel, so it has no use for {some(unfit)}.")
+    pool_inputs = gather(options.source, (), {}, options.speakers, compares=False)
+    corpus = pool_inputs.corpus
+    assert corpus
+    takes = PanelTakes.of(pool_inputs, dict.fromkeys(options.balance, ()), {}, False)
+    choices = Choices(corpus.workspace, options.results()[0])
+    _check_names(options, choices)
+    previous = _Previous.of(options, pool_inputs, takes, choices)
+    excluded, exclusions = _excluded(options, pool_inputs, {}, choices)
+    eligible = ~pool_inputs.mask([*excluded, *pool_inputs.not_speech])
+    if options.output is not None:
+        pool_inputs.writer(options.force).check_table(options.output)
+
+    keys = take_keys(corpus)
+    assert takes.together
+    unit = take_units(keys, takes.together.original)
+    before, is_withheld = previous.standing.panels_of_takes(keys, unit)
+    may_move = previous.continues and dict(previous.request["panels"]) != options.sizes
+    is_open = eligible[takes.frame.owner] & ~is_withheld
+    panel = takes.deal(options.sizes, unit, is_open, before, may_move, previous.seed)
+    placed = takes.frame.assign(
+        panel=np.where(takes.frame.used, panel, -1), withheld=is_withheld, other_words=False
+    )
+    names = np.array([*options.sizes, ""], object)
+    warnings = unmet_by_take(options.sizes, placed[is_open & placed.used])
+    earlier = previous.placements.panels_of_takes(keys, unit)[0]
+    if moved := np.count_nonzero((earlier >= 0) & (placed.panel >= 0) & (earlier != panel)):
+        warnings.append(f"{moved:,} takes changed panel. Do not test an earlier model on this split.")
+
+    resolved = {"by": "take", "panels": list(options.sizes.items()), "disjoint_prompts": True, "twins": []}
+    resolved |= {"balance": list(takes.balanced), "match": {}, "exclude": excluded}
+    key = _key(options, pool_inputs, previous.continues, resolved)
+    pool_inputs = replace(pool_inputs, inputs={**pool_inputs.inputs, **takes.inputs}).store_given()
+    inside = np.array([takes.amount("used", placed.panel.to_numpy() == p) > 0 for p in range(len(names) - 1)])
+    panel_name = pd.Series(names[placed.panel], placed.index, "str")
+    values = {
+        "panel": panels_by_speaker(placed.speaker, panel_name, list(options.sizes))[pool_inputs.table.index],
+        **_speaker_variables(pool_inputs, names[:-1], inside, eligible, {}),
+        **takes.variables(placed, np.full(len(eligible), -1), eligible, names[:-1], previous.standing),
+    }
+    dataset = with_columns(schema.dataset("split", **values), pool_inputs.speakers)
+
+    def decisions(workspace: Workspace, result: Result) -> list[pd.DataFrame]:
+        """Return the log's rows for the request, the exclusions and the takes that are newly placed."""
+        now = Choices(workspace, choices.name)
+        stays = previous.continues and not moved
+        standing = Placements.of(now if stays else Choices(None, now.name), list(options.sizes))
+        return [
+            now.reset_rows(*[PANEL, TEXT] * (not stays)),
+            now.request_rows(key | {"seed": previous.seed, "corpus": pool_inputs.corpus_key}),
+            now.exclusion_rows(exclusions),
+            standing.take_rows(now, keys, placed.speaker, pd.Series(names[panel], placed.index, "str")),
+        ]
+
+    recipe = Recipe(choices.name, 3, key, seed=previous.seed)
+    work = Work(recipe, lambda run: dataset, decisions, ["continues"] * previous.continues)
+    result = pool_inputs.result(work, "split")
+    for warning in warnings:
+        log.warning("%s", warning)
+    if options.output is not None:
+        table = corpus.takes[["take", "path", "start", "speaker", "text"]].assign(panel=panel_name)
+        pool_inputs.writer(options.force).write_table(options.output, table)
+    return result
 
 
 def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
@@ -146,7 +250,8 @@ def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     balance = dict.fromkeys(options.balance, ()) | by_take
     takes = PanelTakes.of(pool_inputs, balance, match, options.disjoint_prompts)
     choices = Choices(pool_inputs.workspace if store else None, options.results()[0], pool_inputs.table.index)
-    _check_request(options, pool_inputs, choices)
+    _check_names(options, choices)
+    _check_ids(options, pool_inputs)
     previous = _Previous.of(options, pool_inputs, takes, choices)
     pins = _pins(options, pool_inputs)
     excluded, exclusions = _excluded(options, pool_inputs, pins, choices)
@@ -154,8 +259,20 @@ def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     if options.output is not None:
         pool_inputs.writer(options.force).check_table(options.output)
 
-    resolved = {"balance": list(takes.balanced), "match": match | by_take, "pin": pins, "exclude": excluded}
-    key = _key(options, pool_inputs, rules, previous.continues, resolved)
+    resolved: dict[str, Any] = {
+        "balance": list(takes.balanced),
+        "match": match | by_take,
+        "pin": pins,
+        "exclude": excluded,
+    }
+    resolved |= {
+        "metrics": list(pool_inputs.used_metrics),
+        "metric_weight": pool_inputs.metric_weight.tolist(),
+        "panels": stored_sizes(options.sizes, int(rules.eligible.sum())),
+        "quotas": rules.quotas,
+        "twins": pool_inputs.twins,
+    }
+    key = _key(options, pool_inputs, previous.continues, resolved)
     inputs = {**pool_inputs.inputs, **takes.inputs}
     pool_inputs = replace(pool_inputs, inputs=inputs, path=pool_inputs.path if store else None).store_given()
     splitting = _Splitting(pool_inputs, rules, takes, previous.standing, previous.seed)
@@ -271,11 +388,7 @@ def _rules(
 
 
 def _key(
-    options: SplitOptions,
-    pool_inputs: PoolInputs,
-    rules: PanelRules,
-    continues: bool,
-    resolved: Mapping[str, Any],
+    options: SplitOptions, pool_inputs: PoolInputs, continues: bool, resolved: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the options as the result stores them, with the last decisions that it depends on.
 
@@ -285,11 +398,6 @@ def _key(
     decisions = pool_inputs.workspace.decisions if pool_inputs.workspace else None
     return options.key(
         **resolved,
-        metrics=list(pool_inputs.used_metrics),
-        metric_weight=pool_inputs.metric_weight.tolist(),
-        panels=stored_sizes(options.sizes, int(rules.eligible.sum())),
-        quotas=rules.quotas,
-        twins=pool_inputs.twins,
         answers=decisions.last_row(ANSWERED["split"]) if decisions is not None else -1,
         continues=decisions.last_row([PANEL, TEXT], options.results()[0])
         if decisions is not None and continues
@@ -297,18 +405,18 @@ def _key(
     )
 
 
-def _check_request(options: SplitOptions, pool_inputs: PoolInputs, choices: Choices) -> None:
-    """Raise InputError if the split would replace unrelated panels, or if ids seem to hold several people.
-
-    With `--trust-ids`, record instead that each id is one person. The stored panels are unrelated if the new
-    split shares no panel name with them. `--afresh` skips that check.
-    """
+def _check_names(options: SplitOptions, choices: Choices) -> None:
+    """Raise InputError if the stored split shares no panel's name with this one, unless `--afresh`."""
     earlier = panel_names(choices)
     if earlier and not options.afresh and options.sizes.keys().isdisjoint(earlier):
         raise InputError(
             f"The stored {choices.name} has the panels {some(earlier)}, and this one has none of them. Give "
             "--name to keep both, or --afresh to replace it."
         )
+
+
+def _check_ids(options: SplitOptions, pool_inputs: PoolInputs) -> None:
+    """Raise InputError if ids seem to hold several people. `--trust-ids` records instead that they do not."""
     if pool_inputs.corpus is None:
         return
     workspace = pool_inputs.corpus.workspace
@@ -352,7 +460,8 @@ def _excluded(
     now = pool_inputs.persons(pool_inputs.mask(named))
     still = pool_inputs.persons(pool_inputs.mask(choices.marked("excluded"))) & ~now & ~pinned
     if still.any():
-        log.warning("Still excluded, as in the earlier split: %s. --pin brings one back.", some(ids[still]))
+        cure = "--pin brings one back" if pins else "`voicespace forget` withdraws a split and its exclusions"
+        log.warning("Still excluded, as in the earlier split: %s. %s.", some(ids[still]), cure)
     verdicts = dict.fromkeys(ids[pinned], "allowed") | dict.fromkeys(named, "excluded")
     return sorted(ids[now | still]), verdicts
 
@@ -397,6 +506,25 @@ def _changes(previous: _Previous, takes: PanelTakes, result: xr.Dataset) -> list
     return [warning for warning, applies in undone.items() if applies]
 
 
+def _speaker_variables(
+    pool_inputs: PoolInputs, names: np.ndarray, inside: Any, eligible: Mask, match: Mapping[str, list[float]]
+) -> dict[str, Any]:
+    """Return the variables that count speakers and their groups. `inside` has shape (panels, speakers)."""
+    groups = all_groups(pool_inputs.speakers, match)
+    return {
+        "speaker": pool_inputs.table.index,
+        "panel_name": names,
+        "panel_size": inside.sum(axis=1),
+        "in_population": eligible,
+        "not_speech": pool_inputs.mask(pool_inputs.not_speech),
+        "group_attribute": [group.attribute for group in groups],
+        "group_value": [group.value for group in groups],
+        "group_pool": [(group.inside & eligible).sum() for group in groups],
+        "group_panel": inside.astype(float)
+        @ np.reshape([group.inside for group in groups], (-1, len(eligible))).T,
+    }
+
+
 @dataclass(frozen=True)
 class _Splitting:
     """The computation of one split, and of the decisions to record for it."""
@@ -420,34 +548,24 @@ class _Splitting:
         voices = embed_speakers(pool, pool_inputs.metric_weight)
         panel, earlier, placed = self._assign_panels(voices, run)
 
-        ids = pool_inputs.table.index
         names = np.array([*rules.sizes, ""], object)
         inside = one_hot(panel, len(rules.sizes)).T
         sizes = inside.sum(axis=1)
-        groups = all_groups(pool_inputs.speakers, rules.match)
         mismatch = mismatches(pool, panel)
         random = np.broadcast_to(1 / sizes - 1 / eligible.sum(), mismatch.shape)
         # Non-Euclidean distances may give a negative mismatch. That of the embedded points is never negative.
         spread = np.einsum("ij,ij->i", voices, voices)[eligible].sum() / max(eligible.sum() - 1, 1)
         least = np.square(inside.astype(np.float32) @ voices).sum(axis=1) / sizes**2 / (spread or 1)
         values = {
-            "speaker": ids,
+            **_speaker_variables(pool_inputs, names[:-1], inside, eligible, rules.match),
             "metric": list(pool_inputs.used_metrics),
             "metric_weight": pool_inputs.metric_weight,
             "panel": names[panel],
-            "panel_name": names[:-1],
-            "panel_size": sizes,
             "is_arrival": (rules.previous_panel < 0) & (panel >= 0),
-            "in_population": eligible,
-            "not_speech": pool_inputs.mask(pool_inputs.not_speech),
             "mismatch": 100 * mismatch,
             "random_mismatch": 100 * random,
             "supported_mismatch": 100
             * regress_to_mean(mismatch.clip(least), random, pool_inputs.reliability[:, None]),
-            "group_attribute": [group.attribute for group in groups],
-            "group_value": [group.value for group in groups],
-            "group_pool": [(group.inside & eligible).sum() for group in groups],
-            "group_panel": inside @ np.reshape([group.inside for group in groups], (-1, len(ids))).T,
             **self.takes.variables(placed, panel, eligible, names[:-1], earlier),
         }
         dataset = with_columns(schema.dataset("split", **values), pool_inputs.speakers)

@@ -85,12 +85,13 @@ def status(options: StatusOptions) -> pd.DataFrame:
 def next_job(path: str) -> str:
     """Return the command to suggest once a corpus is ready: a first split, or else the report.
 
-    A split is suggested if there are at least `_FEWEST_TO_SPLIT` speakers, and no split or selection yet.
+    A split is suggested for one voice or at least `_FEWEST_TO_SPLIT`, if there is no split or selection yet.
     """
     workspace = Workspace.open(path)
     features = workspace.pointed("features")
-    if features and len(features.read("speaker")) >= _FEWEST_TO_SPLIT and not standing_names(workspace):
-        return "voicespace split WORKSPACE train=rest dev=10% test=10%"
+    speakers = len(features.read("speaker")) if features else 0
+    if (speakers == 1 or speakers >= _FEWEST_TO_SPLIT) and not standing_names(workspace):
+        return "voicespace split WORKSPACE train=rest dev=10% test=10%" + " --by take" * (speakers == 1)
     return "voicespace report WORKSPACE"
 
 

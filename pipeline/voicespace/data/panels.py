@@ -57,6 +57,12 @@ def take_panels(takes: pd.DataFrame, split: xr.Dataset) -> "pd.Series[str]":
     return panel.where(readings(takes).map(owners).fillna(panel) == panel, "")
 
 
+def panels_by_speaker(speaker: pd.Series, panel: pd.Series, names: Sequence[str]) -> "pd.Series[str]":
+    """Return the panels that each speaker's takes are in, joined by commas in the order of `names`."""
+    has = pd.crosstab(speaker, panel).reindex(columns=list(names), fill_value=0) > 0
+    return pd.Series([", ".join(has.columns[row]) for row in has.to_numpy()], has.index, "str")
+
+
 def holds_numbers(column: "pd.Series[Any]") -> bool:
     """Return whether a column has a numeric type other than boolean."""
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)

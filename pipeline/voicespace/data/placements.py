@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Integers, Mask
+from voicespace.acoustics.arrays import Integers, Mask, components
 from voicespace.data.corpus import Corpus
-from voicespace.data.panels import text_keys
+from voicespace.data.panels import readings, text_keys
 from voicestore.store.decisions import EXCLUSION, PANEL, REQUEST, RESET, SELECTION, TEXT, as_rows
 from voicestore.store.migration import request_row
 from voicestore.store.subjects import Subjects, join_by, split_lists
@@ -45,6 +45,11 @@ class Choices:
     def request(self) -> dict[str, Any]:
         """The options that the result was last asked for with. It is empty if there is no such result."""
         return dict(*map(json.loads, self.rows(REQUEST).text[-1:]))
+
+    @property
+    def is_by_take(self) -> bool:
+        """Whether this is a split that divides the takes, and not the speakers."""
+        return self.request.get("by") == "take"
 
     def people(self, question: str) -> pd.DataFrame:
         """Return a row for each present id that a standing decision on this question applies to.
@@ -125,6 +130,33 @@ def recording_keys(corpus: Corpus) -> Integers:
     return pd.util.hash_array(corpus.fingerprints.to_numpy(object), categorize=False).view(np.int64)
 
 
+def take_keys(corpus: Corpus) -> pd.DataFrame:
+    """Return the hashes by which a split by take remembers each take, with 0 where there is none.
+
+    They are those of its `recording`, its `text`, and its speaker's `prompt`, which a retake shares.
+    """
+    takes = corpus.takes
+    names = {
+        "text": readings(takes),
+        "prompt": (takes.speaker + "\n" + takes.prompt).where(takes.prompt != "", ""),
+    }
+    keys = {
+        name: pd.util.hash_array(each.to_numpy(object)).view(np.int64) * (each != "")
+        for name, each in names.items()
+    }
+    return pd.DataFrame({"recording": recording_keys(corpus), **keys})
+
+
+def take_units(keys: pd.DataFrame, original: Integers) -> Integers:
+    """Return a number for each take, shared by the takes that a split by take must put in one panel.
+
+    Takes are tied by any of their `take_keys`, and by `Ties.original`, which joins copies and overlaps.
+    """
+    takes = keys.index.to_series()
+    firsts = [takes.groupby(key).transform("first").where(key != 0, takes) for _, key in keys.items()]
+    return components(len(takes), np.tile(takes, len(firsts) + 1), np.hstack([*firsts, original]))
+
+
 def purpose(panel: str) -> int:
     """Return 2 for a panel to test on, 0 for one to train on, and 1 for any other, as its name tells.
 
@@ -151,6 +183,7 @@ class Placements:
         rank: For each panel, how far it is held out from training. `test` has the highest rank.
         people: A line for each earlier decision that applies to an id: its `speaker` and `panel`.
         recordings: The panel of each recording, by its key. Those that have left the corpus are here too.
+            A split by take has all of `take_keys` here.
         texts: By `text_keys`, each text's `panel` and its `words`.
     """
 
@@ -210,6 +243,31 @@ class Placements:
         claims = pd.concat([claims[~claims.owner.isin(held.owner)], held])
         panels = np.append(np.full(len(ids), -1), claims.panel.to_numpy(int))
         return self.most_held_out(panels, np.append(person, person[claims.owner.to_numpy(int)]))[: len(ids)]
+
+    def panels_of_takes(self, keys: pd.DataFrame, unit: Integers) -> tuple[Integers, Mask]:
+        """Return each take's panel in a split by take, or -1, and whether the take must be withheld.
+
+        A unit has the most held-out panel of its recordings and texts, or else of its prompts. A take whose
+        recording was in another panel than its unit's is withheld, and keeps that other panel.
+        """
+        recording, text, prompt = (
+            self.recordings.reindex(keys[name], fill_value=-1).to_numpy() for name in keys
+        )
+        panel = self.most_held_out(np.append(recording, text), np.tile(unit, 2))[: len(unit)]
+        panel = np.where(panel >= 0, panel, self.most_held_out(prompt, unit))
+        is_withheld = (recording >= 0) & (recording != panel)
+        return np.where(is_withheld, recording, panel), is_withheld
+
+    def take_rows(
+        self, choices: Choices, keys: pd.DataFrame, speaker: pd.Series, panel: pd.Series
+    ) -> pd.DataFrame:
+        """Return a row of the log for each speaker and `panel` that has takes with new `take_keys`."""
+        is_new = (panel != "") & ~keys.isin([0, *self.recordings.index]).all(axis=1)
+        listed = keys.assign(owner=panel + "/" + speaker)[is_new].melt("owner").query("value != 0")
+        joined = join_by(listed.value.astype("str"), listed.owner)
+        owners = [owner.partition("/") for owner in joined.index]
+        rows = choices.new_rows(PANEL, [each[2] for each in owners], [each[0] for each in owners])
+        return as_rows(rows.assign(recordings=joined.array))
 
     def without(self, moved: Mask, takes: pd.DataFrame) -> "Placements":
         """Return the placements without the recordings of speakers who have `moved`, and without all texts.

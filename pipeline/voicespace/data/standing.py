@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from voicespace.acoustics.arrays import Integers, Mask
 from voicespace.data.copies import find_ties
 from voicespace.data.corpus import Corpus
-from voicespace.data.panels import readings, take_panels
-from voicespace.data.placements import Choices, Placements, panel_names, recording_keys
+from voicespace.data.panels import panels_by_speaker, readings, take_panels
+from voicespace.data.placements import Choices, Placements, panel_names, recording_keys, take_keys, take_units
 from voicespace.data.refreshing import refresh
 from voicestore.errors import DamagedResult, some
 from voicestore.store import schema
+from voicestore.store.datasets import speaker_panels
 from voicestore.store.decisions import PANEL, REQUEST, SELECTION
 from voicestore.store.results import Result
 from voicestore.store.utterances import column
@@ -103,7 +105,13 @@ class Standing:
     def speakers(self) -> pd.Series:
         """The panel of each speaker, by id. It is "" for a speaker who is in none."""
         if self._state.word == "current" and self._stored:
-            return _stored_panels(self._stored)
+            return speaker_panels(self._stored.open())
+        if self._choices.is_by_take:
+            names = panel_names(self._choices)
+            if not self.corpus:
+                return panels_by_speaker(self._members.speaker, self._members.verdict, names)
+            own = self._known_panels.where(self.corpus.takes.used, "")
+            return panels_by_speaker(self.corpus.takes.speaker, own, names)
         takes = pd.DataFrame({"speaker": [], "used": np.zeros(0, bool), "recording": np.zeros(0, int)})
         ids = pd.Index(sorted(set(self._members.now) - {""}), name="speaker", dtype="str")
         if self.corpus:
@@ -117,11 +125,24 @@ class Standing:
             panels = np.where(ids.isin(self._members.now), "selected", "")
         return pd.Series(panels, ids, "str").mask(ids.isin(self._choices.marked("excluded")), "")
 
+    @cached_property
+    def _known_panels(self) -> pd.Series:
+        """Each take's panel in a split by take, without what only an audit finds."""
+        assert self.corpus
+        return self._by_take(self.corpus, np.arange(len(self.corpus.takes)))[0]
+
+    def _by_take(self, corpus: Corpus, original: Integers) -> tuple[pd.Series, Mask]:
+        """Return each take's panel in a split by take, and whether it is withheld. See `Ties.original`."""
+        keys = take_keys(corpus)
+        panel, is_withheld = self._placements.panels_of_takes(keys, take_units(keys, original))
+        names = pd.Series(np.array([*panel_names(self._choices), ""], object)[panel], keys.index, "str")
+        return names.mask(corpus.takes.speaker.isin(self._choices.marked("excluded")), ""), is_withheld
+
     def takes(self, *, keep_unused: bool = False) -> pd.DataFrame:
         """Return, for each row of `Corpus.takes`, its `panel`, or else the `reason` that it has none.
 
-        `speaker_panel` is the panel of the take's speaker. No person or recording is in two panels, even
-        if the audit has found that out since the split was made.
+        `speaker_panel` is the panel that the take would be in without that reason. No recording is in two
+        panels, and nor is a person, or in a split by take a text, even if that was found after the split.
 
         A stale audit is first refreshed, if this is a split. The corpus must not be None.
 
@@ -130,14 +151,22 @@ class Standing:
         """
         assert self.corpus
         takes = self.corpus.takes
-        panel = takes.speaker.map(self.speakers).astype("str").fillna("")
+        if self.is_split:
+            refresh(self.corpus, "audit")
+        if self._choices.is_by_take:
+            original = find_ties(self.workspace, corpus=self.corpus).original
+            panel, is_withheld = self._by_take(self.corpus, original)
+        else:
+            panel = takes.speaker.map(self.speakers).astype("str").fillna("")
         outside = pd.Series(
             "a speaker who " + ("arrived later" if self.is_split else "is not selected"), takes.index
         )
         outside[takes.speaker.isin(self.corpus.speakers_without_speech)] = "a speaker without speech"
         outside[takes.speaker.isin(self._choices.marked("excluded"))] = "a speaker who is excluded"
         reason = outside.where(panel == "", "" if keep_unused else takes.unused).astype("str")
-        if self.is_split:
+        if self._choices.is_by_take:
+            reason = reason.mask((reason == "") & is_withheld, REPEATED)
+        elif self.is_split:
             reason = self._with_leaks(self.corpus, panel, reason)
         return pd.DataFrame(
             {"panel": panel.where(reason == "", ""), "speaker_panel": panel, "reason": reason}
@@ -147,10 +176,9 @@ class Standing:
         """Return the `given` reasons, and a reason for each further take that would leak between panels.
 
         The reasons are `REPEATED`, `TWIN` and, if the split keeps texts apart, `NEW_TEXT` and `OTHER_TEXT`. A
-        pinned speaker is never left out as a twin. The audit is refreshed first. If the split is current, its
+        pinned speaker is never left out as a twin. If the split is current, its
         stored choice of takes decides; otherwise twins who are left out cause a warning.
         """
-        refresh(corpus, "audit")
         takes = corpus.takes
         placements = self._placements
         request = self._choices.request
@@ -187,7 +215,7 @@ class Standing:
         word, cause, _ = self._state
         if word == "current":
             return []
-        then = _stored_panels(self._stored) if self._stored else None
+        then = speaker_panels(self._stored.open()) if self._stored else None
         members = self._members
         if then is not None:
             members = members[members.speaker.isin(then.index[then != ""])]
@@ -204,10 +232,14 @@ class Standing:
             "No longer in the corpus": members.speaker[members.now == ""].tolist(),
             "Under another id": (renamed.speaker + " is now " + renamed.now).tolist(),
         }
+        if self._choices.is_by_take and self.corpus:
+            takes = self.corpus.takes
+            panel = self._known_panels
+            people[arrivals] = takes["name"][takes.used & (panel == "") & ~takes.speaker.isin(known)].tolist()
         cause = cause.partition(" since it was read")[0] if word == "stale" else "a stored result was lost"
         return [
             f"{self.name} still stands, but since it was made, {cause}.",
-            *(f"{what}: {some(ids)}." for what, ids in people.items() if ids),
+            *(f"{what}: {some(dict.fromkeys(ids))}." for what, ids in people.items() if ids),
         ]
 
     def warn(self) -> None:
@@ -245,7 +277,7 @@ class Standing:
         values: dict[str, object] = {"speaker": self.speakers.index, "selected": self.speakers != ""}
         if self.is_split:
             names = pd.Index(panel_names(self._choices))
-            sizes = self.speakers.value_counts().reindex(names, fill_value=0)
+            sizes = self.speakers.str.split(", ").explode().value_counts().reindex(names, fill_value=0)
             values = {
                 "speaker": self.speakers.index,
                 "panel": self.speakers,
@@ -258,13 +290,3 @@ class Standing:
             dataset = dataset.drop_dims(["speaker", "utterance"], errors="ignore")
             dataset.attrs.pop("speaker_columns", None)
         return dataset.assign(schema.dataset(kind, **values).variables).assign_attrs(changes=self.changes)
-
-
-def _stored_panels(result: Result) -> pd.Series:
-    """Return the panel of each speaker of a stored split or selection, or ""."""
-    panels = (
-        result.read("panel")
-        if result.attrs["kind"] == "split"
-        else np.where(result.read("selected"), "selected", "")
-    )
-    return pd.Series(panels, pd.Index(column(result, "speaker"), name="speaker"), "str")

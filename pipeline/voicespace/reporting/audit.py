@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.base import NEXT_JOB, Kind, Question, Questions, Summary, Table, frame_of, marked
-from voicestore.errors import some
+from voicestore.errors import count_of, some
 from voicestore.store.schema import table_of
 
 # For each list: its title, and the headers of the variables that are shown.
@@ -143,6 +143,8 @@ def _leaks(result: xr.Dataset) -> Summary:
     # The results of earlier releases lack this variable.
     not_people = result.not_people.item() if "not_people" in result else ""
     verdict = "is clean: no person or recording was found in two panels."
+    if touched.loc["speaker"].any():
+        verdict = "is clean: it divides each speaker's takes, and no recording was found in two panels."
     next_step = ""
     if not_people:
         verdict = f"cannot be trusted, because its ids are not people. {not_people}"
@@ -156,7 +158,7 @@ def _leaks(result: xr.Dataset) -> Summary:
     answer: list[str | Table] = [
         f"{opening} {verdict}",
         *(
-            f"  {titles.get(kind, 'Shared')}, {_count_of(len(items[kind]), noun)}: "
+            f"  {titles.get(kind, 'Shared')}, {count_of(len(items[kind]), noun)}: "
             + some(items[kind], 2 if kind in ("copy", "text") else 8)
             for kind, noun in nouns.items()
             if kind in items
@@ -202,18 +204,18 @@ def _suspects(result: xr.Dataset) -> Summary:
     ]
     takes = result.attrs["take_count"]
     suspected = sum(map(len, found.values()))
-    opening = f"Audited {_count_of(result.attrs['speaker_count'], 'speaker')} and {_count_of(takes, 'take')}"
+    opening = f"Audited {count_of(result.attrs['speaker_count'], 'speaker')} and {count_of(takes, 'take')}"
     answer = [
-        f"{marked(opening, result)}: {_count_of(suspected, 'suspect')} to listen to."
+        f"{marked(opening, result)}: {count_of(suspected, 'suspect')} to listen to."
         if suspected
         else f"{marked(opening, result)}: nothing is flagged.",
         *(
-            f"  {title}: " + (f"{_count_of(len(names), noun)}: {some(names, most)}" if names else "none")
+            f"  {title}: " + (f"{count_of(len(names), noun)}: {some(names, most)}" if names else "none")
             for title, noun, names, most in lines
         ),
     ]
     attention = [
-        f"{_count_of(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
+        f"{count_of(count, 'take')} could not be checked: {'each' if count > 1 else 'it'} {cause}."
         for cause, count in result.attrs["unjudged"].items()
         if count
     ]
@@ -245,11 +247,6 @@ def _next_step(output: str | None, suspected: bool) -> str:
         "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and run "
         f"voicespace decide WORKSPACE {shlex.quote(output)}"
     )
-
-
-def _count_of(count: int, noun: str) -> str:
-    """Return a count with its noun in the singular or plural, such as "2 takes"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _questions(result: xr.Dataset) -> Questions:

@@ -142,7 +142,6 @@ class Kind:
         template: The section's body. The usual one shows the summary, its tables and the questions.
         headline: A sentence for the top of the report. By default, the first of the summary.
         tables: What `report --tables` writes. By default, the tables of the summary.
-        members: For a split or selection: the panel of each member, indexed by id. A selection's panel is "".
         questions: What a person can decide in the report.
         colours: Values by which the map can be coloured, each indexed by speaker.
     """
@@ -153,7 +152,6 @@ class Kind:
     template: str = "result.html"
     headline: Callable[[xr.Dataset], str] | None = None
     tables: Callable[[xr.Dataset], Iterable[Table]] | None = None
-    members: Callable[[xr.Dataset], pd.Series] | None = None
     questions: Callable[[xr.Dataset], Questions] | None = None
     colours: Callable[[xr.Dataset], Mapping[str, pd.Series]] | None = None
 

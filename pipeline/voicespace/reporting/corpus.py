@@ -9,7 +9,7 @@ import xarray as xr
 
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.reporting.base import NEXT_JOB, Kind, Summary, Table, frame_of
-from voicestore.errors import some, tally
+from voicestore.errors import count_of, some, tally
 from voicestore.inputs.corpus.reading import IGNORED
 
 _EXAMPLES = 5
@@ -25,7 +25,7 @@ def corpus_size(features: xr.Dataset) -> str:
     minutes = features.speech_frames.values.sum() / FRAME_RATE / 60
     return (
         f"{features.sizes['utterance']:,} {'synthetic ' * features.attrs['synthetic']}utterances from "
-        f"{features.sizes['speaker']:,} speakers: {minutes:,.1f} minutes of speech, analysed at "
+        f"{count_of(features.sizes['speaker'], 'speaker')}: {minutes:,.1f} minutes of speech, analysed at "
         f"{features.attrs['sample_rate']} Hz."
     )
 
@@ -143,7 +143,8 @@ def ingest(features: xr.Dataset) -> Summary:
     skipped = [f"Passed over: {ignored:,} files ({IGNORED})."] if ignored else []
     attention = _left_out(features.rejected_path, features.rejected_reason)
     if "mfcc" not in features:
-        size = f"{features.sizes['utterance']:,} utterances from {features.sizes['speaker']:,} speakers."
+        speakers = count_of(features.sizes["speaker"], "speaker")
+        size = f"{features.sizes['utterance']:,} utterances from {speakers}."
         return Summary(
             [size, *describe_layout(features), _extras(features), *skipped, *example_takes(features)],
             attention,

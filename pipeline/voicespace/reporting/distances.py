@@ -125,7 +125,7 @@ def similar(result: xr.Dataset) -> Summary:
             "syllables a second more": result.rate_difference,
         }
     )
-    first = some(result.speaker.values, 3) or "nobody"
+    first = some(result.speaker.values, 3) or "nobody, since no other speaker has enough speech"
     answer: list[str | Table] = [
         f"{marked('Nearest', result)} to {voice}{about}: {first}.",
         Table("similar", "", frame.dropna(axis=1, how="all"), digits=2),

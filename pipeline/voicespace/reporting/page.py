@@ -28,6 +28,7 @@ from voicespace.reporting.base import Excerpt, Kind, Questions, Table, kinds, ru
 from voicestore.inputs.tables import name_key
 from voicestore.outputs.tables import csv_bytes
 from voicestore.outputs.withdrawing import clip_name
+from voicestore.store.datasets import speaker_panels
 from voicestore.version import __version__
 
 # The page shows at most this many questions of a table, with their clips.
@@ -274,6 +275,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
 
     environment.filters |= {
         "zip": zip,
+        "speaker_panels": speaker_panels,
         "csv": lambda frame: _data_url("text/csv", csv_bytes(frame)),
         "cells": _cells,
         "setting": partial(json.dumps, ensure_ascii=False),

@@ -448,6 +448,5 @@ KINDS = [
         place=10,
         template="list.html",
         tables=lambda result: [Table("", "", selection_table(result)), *_details(result)],
-        members=lambda result: pd.Series("", ids_of(result, "selected")),
     )
 ]

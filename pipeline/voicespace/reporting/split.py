@@ -10,6 +10,7 @@ import xarray as xr
 from voicespace.reporting.base import Kind, Remark, Summary, Table, frame_of, marked
 from voicespace.reporting.select import counted, ids_of, overall, stored_at, twin_note
 from voicestore.errors import some
+from voicestore.store.datasets import speaker_panels
 
 # A larger table is left out of the answer, and shown with `--verbose`.
 _MOST_GROUPS = 8
@@ -38,8 +39,8 @@ def panel_table(split: xr.Dataset) -> Table:
     Takes, speech and prompts are shown only if the split has them. Amounts are in hours if there are more
     than five hours of speech, and otherwise in minutes.
     """
-    columns = {"panel": split.panel_name, "speakers": split.panel_size}
-    if "label_takes" in split.data_vars:
+    columns: dict[str, object] = {"panel": split.panel_name, "speakers": split.panel_size}
+    if "label_takes" in split.data_vars or _is_by_take(split):
         columns["takes"] = split.panel_takes
     if "panel_speech" in split.data_vars:
         unit, seconds = ("hours", 3600) if split.panel_speech.sum() > 5 * 3600 else ("minutes", 60)
@@ -49,8 +50,14 @@ def panel_table(split: xr.Dataset) -> Table:
         columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
     if "prompt_panel" in split.data_vars:
         columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
-    frame = frame_of({**columns, _EQUIVALENTS: random_equivalents(split)})
-    return Table("panels", marked("Panels", split), frame)
+    if not _is_by_take(split):
+        columns[_EQUIVALENTS] = random_equivalents(split)
+    return Table("panels", marked("Panels", split), frame_of(columns))
+
+
+def _is_by_take(split: xr.Dataset) -> bool:
+    """Return whether a split divides the takes, and not the speakers."""
+    return bool(split.attrs["options"].get("by") == "take")
 
 
 def panel_groups(split: xr.Dataset) -> Table:
@@ -110,9 +117,8 @@ def split(result: xr.Dataset) -> Summary:
     """
     names = result.panel_name.values.tolist()
     options = result.attrs["options"]
-    members = {name: ids_of(result, result.panel.values == name) for name in names}
-    sizes = some((f"{name} {len(ids)}" for name, ids in members.items()), _MOST_PANELS)
-    placed = result.panel_size.sum().item()
+    panels = speaker_panels(result).str.split(", ").explode()
+    members = {name: panels.index[panels == name].tolist() for name in names}
     makeup = panel_groups(result)
     matched = makeup.frame[makeup.frame.attribute.isin(options["match"])]
     labels = _labels(result)
@@ -122,14 +128,12 @@ def split(result: xr.Dataset) -> Summary:
     ]
     are_few = len(names) <= _MOST_PANELS
     answer: list[str | Table] = [
-        f"{marked('Split', result)} {placed} of {result.sizes['speaker']} speakers: {sizes}.",
-        *_arrivals(result),
-        *_short_panel_table(result),
+        *_opening(result),
         *([replace(makeup, frame=matched)] if 0 < len(matched) <= _MOST_GROUPS and are_few else []),
         *(each for each in unmatched_labels if 0 < len(each.frame) <= _MOST_LABELS and are_few),
-        *_imbalances(result),
+        *_largest_imbalance(result),
         *_prompts_apart(result),
-        *filter(None, [counted(result)]),
+        *([] if _is_by_take(result) else filter(None, [counted(result)])),
     ]
     attention = [*_twins_together(result), *_absent_labels(result)]
     if silent := ids_of(result, result.not_speech & (result.panel == "")):
@@ -147,10 +151,15 @@ def split(result: xr.Dataset) -> Summary:
         attention.append(
             f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
         )
+    how = (
+        "--copy --format ljspeech --output voice"
+        if len(panels.index.unique()) == 1
+        else "--format lhotse --output manifests"
+    )
     return Summary(
         answer,
         attention,
-        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} --format lhotse --output manifests"
+        f"voicespace export WORKSPACE {shlex.quote(result.attrs['name'])} {how}"
         if result.attrs["inputs"].get("features")
         else "voicespace report WORKSPACE",
         [*(f"{name}: {' '.join(ids)}" for name, ids in members.items()), makeup, *labels, *stored_at(result)],
@@ -163,12 +172,24 @@ def split(result: xr.Dataset) -> Summary:
     )
 
 
-def _short_panel_table(result: xr.Dataset) -> list[Table | str]:
-    """Return the table of panels without `random_equivalents`, and a sentence that gives those numbers."""
-    table = panel_table(result)
+def _opening(result: xr.Dataset) -> list[Table | str]:
+    """Return what was divided, the table of panels, and how representative the panels of speakers are."""
+    table = replace(panel_table(result), title="")
+    unit, whole = ("takes", "utterance") if _is_by_take(result) else ("speakers", "speaker")
+    counts = table.frame[unit]
+    sizes = some(table.frame.panel + " " + counts.astype(str), _MOST_PANELS)
+    headline = f"{marked('Split', result)} {counts.sum()} of {result.sizes[whole]} {unit}: {sizes}."
+    if _is_by_take(result):
+        return [
+            headline,
+            table,
+            "No text or recording is in two panels. Takes keep their panel when you repeat this.",
+        ]
     equivalents = some(map(str, table.frame[_EQUIVALENTS]), _MOST_PANELS)
     return [
-        replace(table, title="", frame=table.frame.drop(columns=_EQUIVALENTS)),
+        headline,
+        *_arrivals(result),
+        replace(table, frame=table.frame.drop(columns=_EQUIVALENTS)),
         f"They are as representative as {equivalents} random speakers.",
     ]
 
@@ -182,36 +203,35 @@ def _arrivals(result: xr.Dataset) -> list[str]:
     return [f"This continues the earlier split, and assigns {who} for the first time. --afresh starts anew."]
 
 
-def _imbalances(result: xr.Dataset) -> list[str]:
-    """Return lines that name the largest imbalance between a panel and the pool, in speakers and takes.
+def _largest_imbalance(result: xr.Dataset) -> list[str]:
+    """Return a line on the class whose percentage in a panel differs most from the pool's, if there is any.
 
-    The line on speakers needs a matched attribute, and the line on takes needs labels.
+    The classes are the matched groups of speakers, and the labels of the takes.
     """
-    lines = []
+    found = []
     matched = result.isel(group=np.isin(result.group_attribute, list(result.attrs["options"]["match"])))
-    if matched.sizes["group"]:
-        pool = 100 * matched.group_pool / result.in_population.sum()
-        by_panel = 100 * matched.group_panel / result.panel_size
-        lines.append(
-            _largest_imbalance("speakers", matched.group_attribute, matched.group_value, pool, by_panel)
+    pool = 100 * matched.group_pool / result.in_population.sum()
+    aspects = [
+        (
+            "speakers",
+            matched.group_attribute,
+            matched.group_value,
+            pool,
+            100 * matched.group_panel / result.panel_size,
         )
+    ]
     if "label" in result.dims:
-        lines.append(
-            _largest_imbalance("takes", result.label_column, result.label_value, *label_shares(result))
-        )
-    return lines
-
-
-def _largest_imbalance(
-    unit: str, column: xr.DataArray, value: xr.DataArray, pool: xr.DataArray, by_panel: xr.DataArray
-) -> str:
-    """Return a sentence on the class and panel whose percentage differs most from the pool's."""
-    shares = by_panel.transpose("panel_name", ...).values
-    panel, k = np.unravel_index(np.abs(shares - pool.values).argmax(), shares.shape)
-    return (
-        f"Largest imbalance: {column.values[k]}={value.values[k]} is {shares[panel, k]:.1f}% of "
-        f"the {unit} in {by_panel.panel_name.values[panel]} and {pool.values[k]:.1f}% in the corpus."
-    )
+        aspects.append(("takes", result.label_column, result.label_value, *label_shares(result)))
+    for unit, column, value, pool, by_panel in aspects:
+        shares = by_panel.transpose("panel_name", ...).values
+        if (errors := np.abs(shares - pool.values)).size:
+            panel, k = np.unravel_index(errors.argmax(), errors.shape)
+            line = (
+                f"Largest imbalance: {column.values[k]}={value.values[k]} is {shares[panel, k]:.1f}% of "
+                f"the {unit} in {result.panel_name.values[panel]} and {pool.values[k]:.1f}% in the corpus."
+            )
+            found.append((errors.max().round(6), line))
+    return [line for _, line in sorted(found)[-1:]]
 
 
 def _absent_labels(result: xr.Dataset) -> list[str]:
@@ -223,9 +243,7 @@ def _absent_labels(result: xr.Dataset) -> list[str]:
         for k, p in np.argwhere(result.label_takes.values.T == 0)
         if result.label_column.values[k] in result.attrs["options"]["balance"]
     ]
-    return [f"Some classes have too few speakers to reach every panel. Missing: {some(absent)}."] * bool(
-        absent
-    )
+    return [f"Some classes are too rare to reach every panel. Missing: {some(absent)}."] * bool(absent)
 
 
 def _twins_together(result: xr.Dataset) -> list[str]:
@@ -265,10 +283,4 @@ def _tables(result: xr.Dataset) -> list[Table]:
     return [everyone, panel_table(result), *_labels(result), panel_groups(result)]
 
 
-def _members(result: xr.Dataset) -> pd.Series:
-    """Return the panel of each speaker who has one, indexed by speaker id."""
-    panel: pd.Series = result.panel.to_series()
-    return panel[panel != ""]
-
-
-KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables, members=_members)]
+KINDS = [Kind("split", "Panels", place=30, template="panels.html", tables=_tables)]

@@ -203,6 +203,65 @@ def share_prompts(speech: Floats, shares: Floats, settled: Integers) -> Integers
     return np.asarray(owner)
 
 
+def deal_takes(
+    unit: Integers,
+    speaker: Integers,
+    stratum: Integers,
+    amounts: Floats,
+    targets: Floats,
+    previous: Integers,
+    may_move: bool,
+    rng: np.random.Generator,
+) -> Integers:
+    """Assign units of takes to panels by stratified sampling, and return each unit's panel, or -1.
+
+    Each panel first gets a unit of every speaker whom it lacks, if one is free. The last panel chooses first.
+    The panels are then filled in order, each with about the same share of every stratum.
+
+    Args:
+        unit: Each take's unit. Likewise, `speaker` and `stratum` are numbers for each take.
+        amounts: What each unit adds to each panel's size, of shape (panels, units).
+        targets: Each panel's size. The panels with NaN come last, and share the rest equally.
+        previous: Each unit's earlier panel, or -1. With `may_move`, a unit stays only if there is room.
+    """
+    panel = np.where(may_move, -1, previous)
+    # A unit counts for the rarest stratum among its takes.
+    rarest_first = np.lexsort((stratum, np.bincount(stratum)[stratum]))
+    group = stratum[rarest_first][np.unique(unit[rarest_first], return_index=True)[1]]
+    units_of = sparse.csr_array((np.ones(len(unit)), (speaker, unit)))
+    # A panel prefers its own earlier units, then new units, then those of the last panel.
+    last = len(targets) - 1
+    claim = np.array(
+        [np.select([previous == p, previous < 0, previous == last], [0, 1, 2], 3) for p in range(last + 1)]
+    )
+    chance = rng.random(len(panel))
+    for own in sorted(np.split(units_of.indices, units_of.indptr[1:-1]), key=len):
+        for p in reversed(range(len(targets))):
+            if len(free := own[panel[own] < 0]) and p not in panel[own]:
+                is_too_large = amounts[p, free] > targets[p]
+                panel[free[np.lexsort((chance[free], is_too_large, claim[p, free]))[0]]] = p
+
+    for p, target in enumerate(targets):
+        amount = amounts[p]
+        if np.isnan(target):
+            target = amount[(panel < 0) | (panel >= p)].sum() / (len(targets) - p)
+        free = np.flatnonzero(panel < 0)
+        free = free[np.lexsort((chance[free], claim[p, free], group[free]))]
+        # A unit's turn is the share of its stratum that the panel would have before it, randomly offset.
+        held = np.bincount(group, panel == p) + rng.random(group.max() + 1)
+        rank = np.arange(len(free)) - np.searchsorted(group[free], group[free])
+        turn = (held[group[free]] + rank) / np.bincount(group)[group[free]]
+        room = target - amount[panel == p].sum()
+        for k in free[np.lexsort((turn, claim[p, free]))]:
+            if amount[k] <= room * (1 + 1e-9):
+                panel[k] = p
+                room -= amount[k]
+        # One more unit is added if that brings the panel nearer to its size.
+        if len(free := free[panel[free] < 0]) and amount[free].min() < 2 * room:
+            panel[free[amount[free].argmin()]] = p
+    return panel
+
+
 class LinearConstraint(NamedTuple):
     """Bounds on amounts that are summed over each panel's speakers.
 

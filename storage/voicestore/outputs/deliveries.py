@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -51,17 +51,20 @@ class Delivery:
         In a standalone export, audio paths are rewritten to be relative to each manifest's folder.
         """
         takes = self.manifest.takes
+        whole = replace(self.manifest, has_speakers=takes.speaker.nunique() > 1)
+        layout = FORMATS[self.format]
         for folder, panels in self.lists.items():
             if (own := takes[takes.panel.isin(panels)]).empty:
                 continue
             if self.sheet:
                 audio_folders = {
-                    home: posixpath.relpath(f"/{home}/audio", f"/{folder}") for home in own.folder.unique()
+                    home: posixpath.relpath(f"/{home}/{layout.folder}", f"/{folder}")
+                    for home in own.folder.unique()
                 }
                 own = own.assign(
                     path=own.folder.map(audio_folders) + own.file.str.replace(".*/", "/", regex=True)
                 )
-            for name, data in FORMATS[self.format].files(self.manifest.part(own)).items():
+            for name, data in layout.files(whole.part(own)).items():
                 yield name_in(folder, name), data
 
     def save(self, record: UPath) -> None:

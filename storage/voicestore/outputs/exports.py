@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 from platformdirs import user_cache_dir
 from upath import UPath
 
-from voicestore.errors import printable, some, tolerating
+from voicestore.errors import count_of, printable, some, tolerating
 from voicestore.files import EXPORT_RECORD, fetch, is_local, locate, write_atomically
 from voicestore.inputs.audio import is_audio
 from voicestore.outputs.manifests import FORMATS, Format, Manifest, portable
@@ -203,9 +203,8 @@ class ExportFolder:
         """Write each folder's hidden record of files, headed by `contents`, and delete records left empty."""
         lines = defaultdict(list)
         for name, copy in sorted(self.listed.items()):
-            folder, inner = (
-                name.split("/", 1) if "/" in name and not name.startswith("audio/") else ("", name)
-            )
+            is_in_panel = "/" in name and not name.startswith(("audio/", "wavs/"))
+            folder, inner = name.split("/", 1) if is_in_panel else ("", name)
             lines[folder].append("\t".join([inner, *copy]).rstrip("\t") + "\n")
         for folder, own in lines.items():
             text = f"{_PART if folder else '# '}{contents}\n{''.join(own)}"
@@ -272,7 +271,7 @@ def _metadata(manifest: Manifest) -> bytes:
     flag and the user's columns.
     """
     takes = manifest.takes.rename(columns={"name": "utterance"})
-    takes["file_name"] = takes.file.str.replace(".*/", "audio/", regex=True)
+    takes["file_name"] = takes.file.str.extract("([^/]*/[^/]*)$", expand=False)
     fields = takes[["file_name", "speaker", "utterance", "prompt", "text", "duration"]]
     table = manifest.beside(fields, lambda name: name == "audio")
     # Hugging Face would read these as the names of further audio files.
@@ -293,8 +292,8 @@ def _header(takes: pd.DataFrame, sums: Mapping[str, str]) -> bytes:
     panels = takes.drop_duplicates("panel")
     titles = portable(re.sub(r"\W|(?<=^all)$", "_", name or "train") for name in panels.panel)
     splits = [
-        {"split": title, "path": [name_in(folder, pattern) for pattern in (_METADATA, "audio/*")]}
-        for title, folder in zip(titles, panels.folder, strict=True)
+        {"split": title, "path": [name_in(folder, _METADATA), file.rpartition("/")[0] + "/*"]}
+        for title, folder, file in zip(titles, panels.folder, panels.file, strict=True)
     ]
     contents = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
     config = {"config_name": "default", "description": f"Contents {contents}", "data_files": splits}
@@ -322,7 +321,8 @@ def _datasheet(
     }
     parts = [
         "# Datasheet",
-        f"{takes.duration.sum() / 3600:,.2f} hours in {len(takes):,} takes by {first.sum():,} speakers.\n"
+        f"{takes.duration.sum() / 3600:,.2f} hours in {len(takes):,} takes by "
+        f"{count_of(first.sum(), 'speaker')}.\n"
         f"The audio is {audio}. Paths in a manifest start from its own folder.\n"
         "To check the files, run `sha256sum --check SHA256SUMS`.\n"
         f"Written by voicespace {__version__}.",

@@ -1,4 +1,4 @@
-"""Write manifests: JSON lines, CSV, NeMo, Kaldi and Lhotse."""
+"""Write manifests: JSON lines, CSV, NeMo, Kaldi, Lhotse and LJ Speech."""
 
 import gzip
 import io
@@ -39,6 +39,8 @@ _KALDI_RESERVED = ("spk", "dur", "name", "prompt", "flag", "num_frames", "uniq",
 # What Kaldi's validator refuses in `text`: its own symbols, and control characters.
 _KALDI_ILLEGAL = re.compile(r"</?s>|(?<!\w)#0(?!\w)|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
 
+_LJSPEECH_ILLEGAL = re.compile(r"[|\0]")
+
 _LHOTSE_NAMES = ("recordings.jsonl.gz", "supervisions.jsonl.gz")
 
 
@@ -53,12 +55,14 @@ class Manifest:
         take_columns: The columns that the user's listing had.
         speaker_columns: The attributes of each take's speaker.
         has_channels: Whether any file of the whole export has several channels.
+        has_speakers: Whether the whole export has several speakers.
     """
 
     takes: pd.DataFrame
     take_columns: pd.DataFrame
     speaker_columns: pd.DataFrame
     has_channels: bool = False
+    has_speakers: bool = True
 
     def part(self, takes: pd.DataFrame) -> Self:
         """Return the manifest of these takes, which are some rows of `self.takes`."""
@@ -115,7 +119,8 @@ class Format(NamedTuple):
         names: The names of the files that it writes in a folder, the main one first.
         reads: The kinds of audio file that its readers can be pointed to. Takes in others are copied out.
         notes: Gives the warnings for a whole export, and raises if it cannot be written.
-        audio: The format of copied audio, unless another is asked for.
+        audio: The format of copied audio, unless another is asked for. If it is WAV, it has 16 bits.
+        folder: The folder of copied audio.
     """
 
     files: Callable[[Manifest], dict[str, bytes]]
@@ -123,6 +128,7 @@ class Format(NamedTuple):
     reads: Collection[Access] = ("wav", "libsndfile", "ffmpeg")
     notes: Callable[[Manifest], Iterable[str]] = lambda manifest: ()
     audio: str = "flac"
+    folder: str = "audio"
 
 
 def unique(*choices: Sequence[str]) -> list[str]:
@@ -452,10 +458,38 @@ def _lhotse_notes(manifest: Manifest) -> Iterator[str]:
         yield f"Lhotse will need ffmpeg to decode {count:,} takes. With --copy it needs none."
 
 
+def _ljspeech(manifest: Manifest) -> dict[str, bytes]:
+    """Return the bytes of `metadata.csv`: `id|written|text` for one voice, or Piper's `id|speaker|text`.
+
+    Its readers know no escapes, so bars and line breaks become spaces.
+    """
+    takes = manifest.takes
+    written = manifest.take_columns.get("written", takes.text).astype("str").fillna("")
+    middle = takes.speaker if manifest.has_speakers else written.mask(written == "", takes.text)
+    lines = []
+    for row in zip(takes.file.str.replace(r".*/|\.wav$", "", regex=True), middle, takes.text, strict=True):
+        cells = (" ".join(_LJSPEECH_ILLEGAL.sub(" ", cell).split()) for cell in row)
+        # Piper's CSV reader would join the next lines to a cell that starts with a quote.
+        lines.append("|".join(cells).replace('|"', '| "') + "\n")
+    return {"metadata.csv": "".join(lines).encode()}
+
+
+def _ljspeech_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield warnings about several speakers, and about bars that were removed from texts."""
+    if manifest.takes.speaker.nunique() > 1:
+        yield (
+            "metadata.csv has Piper's id|speaker|text. Coqui takes that for one voice, and Lhotse and "
+            "torchaudio read the speaker as the text. For them, export one voice with --where speaker=ID."
+        )
+    if count := int(manifest.takes.text.str.contains("|", regex=False).sum()):
+        yield f"{count:,} texts have a bar, which separates the columns of metadata.csv. It became a space."
+
+
 FORMATS: dict[str, Format] = {
     "jsonl": Format(_jsonl, ("manifest.jsonl",), _READS),
     "csv": Format(_csv, ("manifest.csv",), _READS, _csv_notes),
     "kaldi": Format(_kaldi, _KALDI_NAMES, notes=_kaldi_notes, audio="wav"),
     "lhotse": Format(_lhotse, _LHOTSE_NAMES, notes=_lhotse_notes),
+    "ljspeech": Format(_ljspeech, ("metadata.csv",), (), _ljspeech_notes, audio="wav", folder="wavs"),
     "nemo": Format(_nemo, ("manifest.json",), notes=_nemo_notes),
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -47,6 +48,15 @@ def _findings(audit: xr.Dataset) -> pd.DataFrame:
         rows = table_of(audit, kind).rename(columns=_SYNONYMS).assign(kind=kind)
         tables.append(rows[rows.flagged] if "flagged" in rows else rows)
     return pd.concat(tables, ignore_index=True).reindex(columns=_FINDING)
+
+
+def speaker_panels(result: xr.Dataset) -> "pd.Series[str]":
+    """Return each speaker's panel in a split, or "selected" in a selection, and "" for the other speakers.
+
+    In a split by take, a speaker has the names of several panels, joined by commas.
+    """
+    panels = result.panel if result.attrs["kind"] == "split" else np.where(result.selected, "selected", "")
+    return pd.Series(np.asarray(panels), pd.Index(result.speaker.values, dtype="str", name="speaker"), "str")
 
 
 def as_result(dataset: xr.Dataset) -> xr.Dataset:

@@ -451,7 +451,7 @@ SCHEMA: dict[str, dict[str, Variable]] = {
     },
     # The result of `split`.
     "split": {
-        "panel": text("speaker", "name of the speaker's panel; empty if none"),
+        "panel": text("speaker", "name of the speaker's panel, or panels if by take; empty if none"),
         "panel_size": count("panel_name", "speakers in the panel"),
         "mismatch": real("metric panel_name", "energy distance to the pool ÷ mean distance in it", "percent"),
         "random_mismatch": real("metric panel_name", "its mean over random panels of that size", "percent"),

@@ -715,6 +715,7 @@ def test_a_killed_export_leaves_no_unlisted_file_after_the_next(four, tmp_path, 
 
 
 def test_a_long_take_is_copied_exactly_in_no_more_memory_than_a_short_one(tmp_path):
+    encoding = export_audio.AudioFormat("audio", "wav", None, None, None)
     peaks = []
     for minutes in (3, 12):
         samples = np.random.default_rng(0).integers(-9000, 9000, minutes * 60 * 16000, np.int16)
@@ -722,7 +723,7 @@ def test_a_long_take_is_copied_exactly_in_no_more_memory_than_a_short_one(tmp_pa
         take = {"path": str(source), "channel": 0, "start": 0.0, "end": np.nan}
         takes = pd.DataFrame([take | {"rate": rate, "file": f"{rate}.wav"} for rate in (16000, 8000)])
         tracemalloc.start()
-        found = export_audio._copy(locate(tmp_path), None, 16, takes)
+        found = export_audio._copy(locate(tmp_path), None, encoding, takes)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert found.samples.tolist() == [len(samples), len(samples) // 2]

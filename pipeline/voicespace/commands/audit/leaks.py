@@ -50,6 +50,8 @@ class GivenSplit:
         attributes: The speaker table's other columns, with a row for each take.
         texts_apart: Whether a text in several panels is listed as a leak. For the workspace's own split, it
             is only if the split divided the prompts.
+        speakers_apart: Whether a person in several panels is a leak. It is not in the workspace's own split
+            by take, or if there is only one speaker.
         inputs: The results that the split was read from.
     """
 
@@ -58,6 +60,7 @@ class GivenSplit:
     labels: pd.DataFrame
     attributes: pd.DataFrame
     texts_apart: bool
+    speakers_apart: bool
     inputs: Mapping[str, Result | None]
 
     @classmethod
@@ -111,10 +114,12 @@ class GivenSplit:
         if chosen in columns:
             panel = _panel_names((labels if chosen in labels else attributes)[chosen])
             apart = True
+            by_take = takes.speaker.nunique() == 1
         else:
             assert own
             panel = take_panels(takes, own.open())
-            apart = own.has("prompt_panel")
+            by_take = own.attrs["options"].get("by") == "take"
+            apart = by_take or own.has("prompt_panel")
             inputs[name] = own
         if not 2 <= len(panels := sorted(set(panel.unique()) - {""})) <= _MOST_PANELS:
             if not is_asked:
@@ -125,7 +130,7 @@ class GivenSplit:
             )
         labels = labels.drop(columns=[chosen, *attributes], errors="ignore")
         attributes = attributes.drop(columns=chosen, errors="ignore")
-        return cls(chosen, takes.assign(panel=panel), labels, attributes, apart, inputs)
+        return cls(chosen, takes.assign(panel=panel), labels, attributes, apart, not by_take, inputs)
 
     def check_leaks(
         self,
@@ -142,7 +147,7 @@ class GivenSplit:
         """
         columns = pd.util.hash_pandas_object(self.attributes.assign(panel=self.takes.panel)).sum()
         key = {"column": self.column, "values": int(columns), "confirmed": digest(sorted(confirmed))}
-        recipe = Recipe("leaks", 3, key, {**self.inputs, "audit": audit}, seed)
+        recipe = Recipe("leaks", 4, key, {**self.inputs, "audit": audit}, seed)
         return build(workspace, recipe, partial(_compute_leaks, self, audit, named, confirmed))
 
 
@@ -177,13 +182,15 @@ def _compute_leaks(
     }
     # If only one of a person's ids is in any panel, the leak is a shared speaker and not a twin.
     shared["twin"] &= takes.groupby("twin").speaker.transform("nunique") > 1
-    listed = [kind for kind in shared if kind != "text" or split.texts_apart]
+    people = ["speaker", "twin"] * split.speakers_apart
+    listed = [*people, "copy", *["text"] * split.texts_apart]
     leaks = pd.concat([_list_shared(kind, takes[shared[kind]], named) for kind in listed])
     suspects = find_suspect_ids(Corpus.open(job.workspace), confirmed)
-    if suspects.is_most:
+    is_crowded = suspects.is_most and split.speakers_apart
+    if is_crowded:
         crowded = takes[takes.speaker.isin(suspects.ids)]
         leaks = pd.concat([_list_shared("crowd", crowded.assign(crowd=crowded.speaker), named), leaks])
-    shared["any"] = shared["speaker"] | shared["twin"] | shared["copy"]
+    shared["any"] = pd.concat([shared[kind] for kind in (*people, "copy")], axis=1).any(axis=1)
 
     # Prompts are labels where they recur, as the words of a keyword corpus do.
     labels = split.labels.assign(prompt=split.takes.prompt) if shared["text"].mean() > 0.5 else split.labels
@@ -201,7 +208,7 @@ def _compute_leaks(
         "leaks",
         {"leak": leaks},
         split_column=split.column,
-        not_people=suspects.message if suspects.is_most else "",
+        not_people=suspects.message if is_crowded else "",
         panel_name=panels,
         panel_speakers=takes.groupby("number").speaker.nunique(),
         panel_takes=np.bincount(takes.number),

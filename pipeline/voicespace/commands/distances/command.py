@@ -284,7 +284,9 @@ def _read_inputs(store: Workspace, options: DistancesOptions) -> MetricInputs:
     speakers = corpus.features.read("speaker").tolist()
     if len(speakers) < 2:
         raise InputError(
-            f"{options.workspace} has one speaker, {speakers[0]}. Distances need two; check --pattern."
+            f"{options.workspace} has one speaker, {speakers[0]}. Distances need two, and so do the commands "
+            "that compare speakers. If there are more, check --pattern. For one voice, use `check`, `audit`, "
+            "`split --by take`, `export` and `report`."
         )
     utterances = corpus.takes[FRAME_COLUMNS].assign(key=corpus.content_keys)
     prompts = sorted(utterances.prompt.unique())

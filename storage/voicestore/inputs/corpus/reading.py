@@ -313,8 +313,10 @@ def _other_listings(source: CorpusFiles, files: list[str]) -> list[Listing]:
     raised only if speakers are needed.
     """
     tables = filter_names(files, manifest.FILES)
+    # An export for LJ Speech lists its takes twice, and the Parquet file says more.
+    repeated = [file.removesuffix("parquet") + "csv" for file in filter_names(tables, r"metadata\.parquet")]
     tables = sorted(
-        {*tables} - {*filter_names(tables, _NO_LISTING)}, key=lambda file: (file.count("/"), file)
+        {*tables} - {*filter_names(tables, _NO_LISTING), *repeated}, key=lambda file: (file.count("/"), file)
     )
     stems = Counter(map(stem, each(source.audio) if tables else []))
     refusals: list[InputError] = []
