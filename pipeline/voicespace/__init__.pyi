@@ -77,6 +77,8 @@ def check(
     max_level: float | None = None,
     min_duration: float | None = None,
     max_duration: float | None = None,
+    min_margin: float | None = None,
+    max_margin: float | None = None,
     min_bandwidth: float | None = None,
     recogniser: str | None = None,
     language: str | None = None,
@@ -92,9 +94,11 @@ def check(
         max_level: The highest level of speech.
         min_duration: The shortest take.
         max_duration: The longest take.
-        min_bandwidth: The lowest bandwidth. Default: relative to the corpus.
-        recogniser: A Whisper or CTC model, on the hub or in a folder, for texts that have under three
-            readers. Default: the one given last; `none` uses none.
+        min_margin: The shortest silence before and after the speech.
+        max_margin: The longest such silence.
+        min_bandwidth: The lowest bandwidth. Default: what the analysis rate needs.
+        recogniser: A CTC model, which finds misread words, or a Whisper model, on the hub or in a folder.
+            Default: the one given last; `none` uses none.
         language: For Whisper: the language of takes that have none. Default: guessed.
         output: Write the list as a .csv or .xlsx table. Answers that it already holds are applied first.
         force: Replace a file that voicespace did not write, unless it is an input.

@@ -2,7 +2,7 @@
 
 The thresholds were chosen on the first half of the speakers of CREMA-D, the Speech Accent Archive and
 speechocean762, with other planted faults than the benchmark's, and on unmodified takes of ARCTIC and Speech
-Commands.
+Commands. docs/benchmarks/accuracy.md names the speakers used for hum, reverberation, words and setups.
 
 To compare a take with its prompt's template, each frame of the take is aligned with one frame of the
 template, in order, at the cost of their cosine distance. The forward and backward accumulated costs then give
@@ -14,14 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
+import soxr
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from scipy.sparse import csr_array
 
-from voicespace.acoustics.alignment import STEP, DownsampledTake, warp_to_template
-from voicespace.acoustics.arrays import Floats, Integers, kernel, unit_length
-from voicespace.acoustics.mfcc import FRAME_RATE
-from voicespace.acoustics.speech import runs
+from voicespace.acoustics.alignment import STEP, DownsampledTake, fit_template, warp_to_template
+from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
+from voicespace.acoustics.mfcc import BANDS, FRAME_RATE, band_power
+from voicespace.acoustics.speech import CLIPPED_SHARE, runs
+from voicespace.acoustics.traits import voiced_pitch
 
-# A template needs a minimum number of readers, and gains little beyond the maximum.
+# A template needs a minimum number of readers, and gains little beyond the maximum. A single other reader
+# suffices only to find skipped words.
 FEWEST_READERS = 3
 MOST_READERS = 24
 # The weight of deltas relative to static features, and the costs of repeating and of skipping a template
@@ -45,6 +49,8 @@ SUSPECT_COST = 0.42
 # fits better by `RIVAL_LEAD`.
 EXCESS_COST = (0.1, 2.0)
 RIVAL_LEAD = (0.05, 1.0)
+# A single word on a speaker's own device needs this lead.
+WORD_LEAD = 0.2
 # For a sentence, the other prompt is certain if it fits better by this much.
 CERTAIN_LEAD = 0.1
 # A text without spaces is taken for one word, unless its template has this many frames.
@@ -59,8 +65,12 @@ EDIT_GAIN = {
     "lost start": (0.3, 0.5),
     "lost end": (0.33, 0.5),
     "repeat": (0.134, 0.84),
-    "skipped words": (0.9, 0.5),
+    "skipped words": (1.2, 0.125),
 }
+# A careful reader's pauses and releases resemble a repeat or a skip. So a jump must also save `CONFIRMED` of
+# its limit without the weak frames, whose standardised c0 is under `WEAK`.
+CONFIRMED = 0.75
+WEAK = -1.0
 # The limits for a lost start or end are multiplied by `CUT` if the file begins or ends within `CUT_DB` of the
 # speech level, and by `HIDDEN` if the margin is long and noisy enough to hide a fading voice.
 CUT = 0.5
@@ -70,6 +80,9 @@ CUT_DB = 14.0
 # `SURELY_CUT_DB` of the speech level.
 CUT_OVER_NOISE_DB = 20.0
 SURELY_CUT_DB = 3.0
+# A click or a breath is no cut: the end must have this many seconds of sound within `LOUD_DB` of the speech.
+CUT_SECONDS = 0.2
+LOUD_DB = 25.0
 # Two stretches of `ECHO_FRAMES` frames with a mean cosine over `ECHO` are copies of one piece of audio.
 ECHO_FRAMES = 12
 ECHO = 0.89
@@ -91,9 +104,8 @@ CREST = 1.06
 CLIFF_DB = 25.0
 NARROW = 0.7
 # Without a contract, a level or SNR is too low at `DEVIATIONS` robust deviations under the corpus's median.
-# That margin is clipped to the range `LEVEL_DB` or `SNR_DB`.
+# That margin is clipped to the range `Tolerance.level_db` or `SNR_DB`.
 DEVIATIONS = 3.0
-LEVEL_DB = (14.0, 20.0)
 SNR_DB = (12.0, 60.0)
 # A level under `LOWEST_LEVEL` is too low in any corpus, and an SNR over `GOOD_SNR` is enough in any.
 LOWEST_LEVEL = -55.0
@@ -102,7 +114,40 @@ GOOD_SNR = 20.0
 # robust deviations).
 POOR_SNR = 10.0
 MORE_NOISE = (4.0, 2.0)
+# A harmonic of the mains counts if it stands `HUM_PROMINENCE_DB` over its surroundings. Hum that is over
+# `HUM_MASKED_DB` under the whole background is masked by it.
+HUM_PROMINENCE_DB = 14.0
+HUM_MASKED_DB = 7.0
+# Reverberation slows the decay of a sound, and noise slows its rise too. So the ratio of decay to rise must
+# be under this fraction of its median.
+DECAY_OVER_RISE = 0.85
+# A changed setup lasts `SETUP_TAKES` takes or more. For each measure, the pair is the least step in dB, and
+# the least ratio of the step's sum of squares to the variance between successive takes.
+SETUP_TAKES = 8
+SETUP_STEPS = {"spectrum": (2.2, 12.0), "noise": (6.0, 60.0), "reverberation": (8.0, 60.0)}
+# Speakers use their own devices if their noise levels have this robust deviation in dB, among enough of them.
+OWN_DEVICES_DB = 7.0
+OWN_DEVICES_SPEAKERS = 6
 
+
+class Tolerance(NamedTuple):
+    """The limits that depend on whether the speakers share a studio."""
+
+    # The range of the margin under the median level, the fraction of samples at the peak, and the level of
+    # hum relative to the speech.
+    level_db: tuple[float, float]
+    clipped: float
+    hum_db: float
+    # The least decay, as a fraction of the median.
+    decay: float
+    gate_edges: float
+
+
+STUDIO = Tolerance((14.0, 20.0), CLIPPED_SHARE, -37.0, 0.6, 2)
+OWN_DEVICES = Tolerance((20.0, 20.0), 0.005, -15.0, 0.4, np.inf)
+
+# A word is misread if its score exceeds both a fixed limit and a multiple of the corpus's upper quartile.
+MISREAD = (8.0, 2.0)
 # A take has another text if the recogniser's support is under `SUPPORT_SHARE` of the corpus's upper quartile,
 # and under `AMPLE_SUPPORT` nats. If that quartile is under `LEAST_SUPPORT`, the recogniser does not
 # understand the corpus.
@@ -116,11 +161,20 @@ _BLOCKS_PER_SECOND = 500
 _GAP = (4, 500)
 _SIDE = 4
 _END = 15
+# A pause lasts 250 ms, and a gate shuts within 150 ms of speech.
+_PAUSE = 125
+_GATE_REACH = 75
+# Hum is sought in the first 16 s, at 2 kHz.
+_HUM_RATE = 2000
+_HUM_SECONDS = 16
+_DECAY_FRAMES = 8
+_DEEPEST_DB = 75.0
 _WINDOWS = 96
 _BINS = 128
 
 # Two minutes of speech. The tables of such a take and its template need 200 MB.
 MOST_FRAMES = 4000
+_MOST_CELLS = 2e8
 _MOST_RIVALS = 256
 _RIVAL_LENGTHS = (0.5, 2.0)
 _DWELL = np.float32(DWELL)
@@ -135,7 +189,7 @@ _BEGUN = 0.25
 
 
 class SoundFaults(NamedTuple):
-    """Measurements of a waveform that reveal dropouts, clipping, a narrow band and cut-off ends."""
+    """Measurements that reveal dropouts, clipping, a narrow band, cut-off ends, hum and a noise gate."""
 
     # Gaps within the speech: how many, and where the longest starts and how long it is, in seconds.
     gaps: float = 0
@@ -150,15 +204,23 @@ class SoundFaults(NamedTuple):
     # The power of the file's first and last moments, in dBFS.
     head: float = np.nan
     tail: float = np.nan
+    # The seconds of voiced sound between each end of the file and the nearest pause.
+    head_speech: float = np.nan
+    tail_speech: float = np.nan
+    # The power of mains hum in dBFS, and its frequency.
+    hum: float = np.nan
+    mains: float = np.nan
+    # How often digital silence begins or ends close to speech, and the first time that it does.
+    gate_edges: float = 0
+    gate_at: float = np.nan
 
 
 def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaults:
-    """Measure a take's dropouts, crest factor, band edge, and the power at its two ends.
+    """Return the `SoundFaults` of a take.
 
     `level` and `noise` are the levels of the speech and of its background, in dBFS.
 
-    The result has the number of dropouts, and the start and length of the longest. A take shorter than about
-    60 ms gets the defaults of `SoundFaults`: no gaps, and NaN elsewhere.
+    A take shorter than about 60 ms gets the defaults.
     """
     size = max(rate // _BLOCKS_PER_SECOND, 2)
     if len(samples) < max(2 * _END * size, 2 * _BINS):
@@ -166,6 +228,8 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
     power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1) + 1e-20
     floor = min(level - GAP_UNDER_SPEECH_DB, max(noise - GAP_UNDER_NOISE_DB, DITHER_DBFS))
     starts, lengths = (each * size / rate for each in _gaps(power / 10 ** (level / 10), floor - level))
+    is_loud = uniform_filter1d(power, 5) > 10 ** (max(level - LOUD_DB, min(noise + 6, level - 6)) / 10)
+    edges = _gate_edges(power, is_loud)
     ranks = [int(share * len(samples)) for share in (0.985, 0.999)]
     high, highest = np.partition(np.abs(samples), ranks)[ranks]
     return SoundFaults(
@@ -176,7 +240,102 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
         np.abs(samples).argmax() / rate,
         _cliff(samples) * rate / 2,
         *(10 * np.log10(end.mean()) for end in (power[:_END], power[-_END:])),
+        _speech_at_start(samples, rate, is_loud),
+        _speech_at_start(samples[::-1], rate, is_loud[::-1]),
+        *_hum(samples, rate),
+        len(edges),
+        edges[0] * size / rate if len(edges) else np.nan,
     )
+
+
+def _speech_at_start(samples: Floats, rate: int, is_loud: Mask) -> float:
+    """Return the seconds of loud blocks before the first pause, or 0 if the first moments are unvoiced."""
+    first, after = runs(~is_loud)
+    pause = first[after - first >= _PAUSE].min(initial=len(is_loud))
+    start = np.ascontiguousarray(samples[: rate * _PAUSE // _BLOCKS_PER_SECOND])
+    is_voiced = (
+        pause > 0 and len(voiced_pitch(start, rate, np.ones(len(start) * FRAME_RATE // rate, bool))) > 0
+    )
+    return is_voiced * is_loud[:pause].sum() / _BLOCKS_PER_SECOND
+
+
+def _gate_edges(power: Floats, is_loud: Mask) -> Integers:
+    """Return the blocks at which digital silence begins or ends within `_GATE_REACH` blocks of speech."""
+    first, after = runs(power < 10 ** (DITHER_DBFS / 10))
+    edges = np.column_stack([first, after])[after - first >= _END].ravel()
+    edges = edges[(edges > 0) & (edges < len(power))]
+    return edges[maximum_filter1d(is_loud, 2 * _GATE_REACH)[edges]]
+
+
+def _hum(samples: Floats, rate: int) -> tuple[float, float]:
+    """Return the total power of the harmonics of 50 or 60 Hz in dBFS, and which of the two is stronger.
+
+    Samples are weighted by the inverse of their local power, so that the pauses dominate the spectrum. A
+    harmonic counts if it stands `HUM_PROMINENCE_DB` over its surroundings.
+    """
+    low = soxr.resample(samples[: _HUM_SECONDS * rate], rate, _HUM_RATE).astype(float)
+    low -= low.mean()
+    local = uniform_filter1d(low**2, _HUM_RATE // 40)
+    # Digital silence has no weight.
+    weights = np.where(local > 1e-10, 1 / np.maximum(local, np.quantile(local, 0.05) + 1e-10), 1e-10)
+    spectrum = 2 * np.abs(scipy.fft.rfft(weights * low, _HUM_SECONDS * _HUM_RATE) / weights.sum()) ** 2
+    harmonics = np.arange(1, 13)[:, None]
+    offsets = np.arange(-20 * _HUM_SECONDS, 20 * _HUM_SECONDS + 1)
+    is_in_tune = np.abs(offsets) <= (0.2 + 0.1 * harmonics) * _HUM_SECONDS
+    found = []
+    for mains in (50, 60):
+        # One row for each harmonic, from 20 Hz under it to 20 Hz over it.
+        around = spectrum[harmonics * mains * _HUM_SECONDS + offsets]
+        peaks = (around * is_in_tune).max(axis=1)
+        is_prominent = peaks > np.median(around, axis=1) * 10 ** (HUM_PROMINENCE_DB / 10)
+        found.append((10 * np.log10(peaks[is_prominent].sum() + 1e-20), mains))
+    return max(found)
+
+
+def decay_and_rise(frames: Floats) -> tuple[float, float]:
+    """Return the 97th percentiles of the fall and of the rise in level over 80 ms, in dB, from MFCCs.
+
+    Both are means over five bands. Digital silence is ignored.
+    """
+    level = 10 * np.log10(np.add.reduceat(band_power(frames), np.arange(1, BANDS, 5), axis=1))
+    level = level[level.max(axis=1) > level.max() - _DEEPEST_DB]
+    falls = level[:-_DECAY_FRAMES] - level[_DECAY_FRAMES:]
+    if not len(falls):
+        return np.nan, np.nan
+    decay, rise = np.abs(np.quantile(falls, [0.97, 0.03], axis=0)).mean(axis=1)
+    return decay, rise
+
+
+def changed_run(values: Floats, least_step: float, least_ratio: float) -> slice | None:
+    """Return the run of takes whose mean differs most from the other takes', or None if the step is small.
+
+    `values` has the shape (takes in recording order, measures). A run has from `SETUP_TAKES` to half of the
+    takes. The limits are those of `SETUP_STEPS`.
+    """
+    count = len(values)
+    if count < 2 * SETUP_TAKES:
+        return None
+    sums = np.cumsum(np.vstack([0 * values[0], values - values.mean(axis=0)]), axis=0)
+
+    def best_of(starts: Integers, lengths: Integers) -> tuple[float, int, int]:
+        """Return the largest sum of squares between a run and the rest, with the run's start and length."""
+        starts, lengths = np.broadcast_arrays(starts, lengths)
+        fits = (starts >= 0) & (starts + lengths <= count)
+        steps = sums[(starts + lengths) * fits] - sums[starts * fits]
+        squares = np.square(steps).sum(axis=1) * count / (lengths * (count - lengths))
+        # Of two equal halves, the later one has changed.
+        best = len(squares) - 1 - squares[::-1].round(6).argmax()
+        return squares[best], starts[best], lengths[best]
+
+    lengths = np.arange(SETUP_TAKES, count // 2 + 1)
+    coarse = np.geomspace(lengths[0], lengths[-1], 16).round().astype(int)
+    _, start, length = max(best_of(np.arange(count), each) for each in coarse)
+    _, start, length = best_of(start, lengths)
+    squares, start, length = best_of(start + length - lengths, lengths)
+    run = slice(start, start + length)
+    step = np.median(values[run], axis=0) - np.median(np.delete(values, run, axis=0), axis=0)
+    variance = np.median(np.square(np.diff(values, axis=0)).sum(axis=1)) / 2
+    return run if np.linalg.norm(step) > least_step and squares > least_ratio * variance else None
 
 
 def _gaps(power: Floats, floor_db: float) -> tuple[Floats, Floats]:
@@ -254,6 +413,14 @@ def directions(frames: Floats) -> Floats:
     return unit_length(np.hstack([frames, SLOPE * (padded[2:] - padded[:-2])]).astype(np.float32))
 
 
+def mean_reading(takes: Sequence[DownsampledTake]) -> Floats:
+    """Return these takes' template. Of two, the longer sets the time axis, as the other may lack a word."""
+    if len(takes) >= FEWEST_READERS:
+        return fit_template(takes)
+    shorter, longer = sorted(takes, key=lambda take: len(take.frames))
+    return np.asarray((longer.frames + warp_to_template(shorter, longer.frames)) / 2, np.float32)
+
+
 def leave_out(take: DownsampledTake, template: Floats, readers: int) -> Floats:
     """Remove one take from a template of `readers` takes, so that the take is not compared with itself."""
     return (readers * template - warp_to_template(take, template)) / (readers - 1)
@@ -270,10 +437,8 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
     tried. Fields that were not measured are NaN.
     """
     own = directions(take.frames)
-    cost = 1 - own @ directions(template).T
-    frames, length = cost.shape
-    forward = _accumulate(cost)
-    backward = _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
+    forward, backward = _both_ways(take.frames, template)
+    frames, length = forward.shape
     whole = _final_cost(forward)
     edits = dict[str, float]()
     best = whole
@@ -281,17 +446,17 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
         least = int(np.clip(length // 6, *SHORTEST_EDIT))
         first = least + backward[0, least:].argmin()
         last = forward[-1, :-least].argmin()
-        found = {
-            "start": (backward[0, first], 0, first),
-            "end": (forward[-1, last], 0, length - 1 - last),
-            "repeat": _jump(forward, backward, least),
-            "skip": _jump(forward[:, ::-1], backward[:, ::-1], least),
-        }
-        for name, (total, frame, size) in found.items():
+        found = {"start": (backward[0, first], 0, first), "end": (forward[-1, last], 0, length - 1 - last)}
+        found |= _jumps(forward, backward, least)
+        for name, (total, _, size) in found.items():
             edits |= {f"{name}_gain": whole - total, f"{name}_share": size / length}
-            if name in ("repeat", "skip"):
-                edits[f"{name}_at"] = take.start[frame] / FRAME_RATE
             best = min(best, total)
+        strong = _both_ways(
+            *(each[each[:, 0] >= min(WEAK, each[:, 0].max())] for each in (take.frames, template))
+        )
+        for name, (total, _, _) in _jumps(*strong, least).items():
+            edits[f"{name}_gain"] = min(edits[f"{name}_gain"], (_final_cost(strong[0]) - total) / CONFIRMED)
+            edits[f"{name}_at"] = take.start[found[name][1]] / FRAME_RATE
     order = (_cost(own, directions(template[::-1])) - best) / frames
     if order < SUSPECT_ORDER or best > SUSPECT_COST * frames:
         ratio = np.array([len(rival) for rival in rivals]) / frames
@@ -300,6 +465,70 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
         if totals := [_cost(own, rivals[k]) for k in near]:
             edits |= {"rival": near[np.argmin(totals)], "rival_lead": (best - min(totals)) / frames}
     return Reading(best / frames, order, length, **edits)
+
+
+def _both_ways(frames: Floats, template: Floats) -> tuple[Floats, Floats]:
+    """Return the least costs of aligning a take with a template up to each cell, and from each cell on."""
+    cost = 1 - directions(frames) @ directions(template).T
+    return _accumulate(cost), _accumulate(np.ascontiguousarray(cost[::-1, ::-1]))[::-1, ::-1]
+
+
+def _jumps(forward: Floats, backward: Floats, least: int) -> dict[str, tuple[float, int, int]]:
+    """Return the best `_jump` back by `least` frames or more, and the best jump ahead by a word or more."""
+    return {
+        "repeat": _jump(forward, backward, least),
+        "skip": _jump(forward[:, ::-1], backward[:, ::-1], SHORTEST_EDIT[0]),
+    }
+
+
+def worst_word(
+    logs: Floats, words: Sequence[Sequence[int]], blank: int, space: int
+) -> tuple[float, int, int]:
+    """Align a text with a CTC recogniser's output, and return the worst word's score, index and frame.
+
+    A frame's deficit is its best log-probability less that of the aligned symbol. A word's score is its total
+    deficit over the root of its letters. A gap between words counts as a word of two letters, and is named by
+    the word before it. The score is NaN if the text is too long for the audio, or the take too long to align.
+
+    Args:
+        logs: Shape (frames, symbols).
+        words: The symbols of each word. An empty word matches anything, as a number must.
+    """
+    deficit = np.pad(logs.max(axis=1, keepdims=True) - logs, [(0, 0), (0, 1)])
+    # Each state's symbol, and its part of the text: words are odd, and the gaps around them even.
+    states = [(blank, 0)]
+    for k, word in enumerate(words):
+        states += [(symbol, 2 * k + 1) for letter in word or [-1] for symbol in (letter, blank)][:-1]
+        states += [(symbol, 2 * k + 2) for symbol in (blank, space, blank)]
+    symbols, parts = np.array(states).T
+    if not len(symbols) // 2 < len(logs) < _MOST_CELLS / len(symbols):
+        return np.nan, 0, 0
+    steps = np.zeros((len(logs), len(symbols)), np.int8)
+    path = np.empty(len(logs), np.int64)
+    _viterbi(deficit, np.ascontiguousarray(symbols), np.full(len(symbols), np.inf), steps, path)
+    own = deficit[np.arange(len(logs)), symbols[path]]
+    letters = np.full(2 * len(words) + 1, 2)
+    letters[1::2] = [len(word) or 1 for word in words]
+    scores = np.bincount(parts[path], own, len(letters)) / np.sqrt(letters)
+    worst = int(scores.argmax())
+    return scores[worst], max(worst - 1, 0) // 2, int((own * (parts[path] == worst)).argmax())
+
+
+@kernel
+def _viterbi(deficit: Floats, symbols: Integers, total: Floats, steps: Integers, path: Integers) -> None:
+    """Fill `path` with each frame's state on the CTC path of least deficit. `total` starts as infinite."""
+    total[0] = 0
+    for t in range(len(steps)):
+        for s in range(len(symbols) - 1, -1, -1):
+            # The blank between two different symbols may be skipped.
+            for step in range(1, 3 if s > 1 and symbols[s] != symbols[s - 2] else min(s + 1, 2)):
+                if total[s - step] < total[s]:
+                    total[s], steps[t, s] = total[s - step], step
+            total[s] += deficit[t, symbols[s]]
+    s = len(symbols) - 1 - (total[-2] < total[-1])
+    for t in range(len(steps) - 1, -1, -1):
+        path[t] = s
+        s -= steps[t, s]
 
 
 def find_echo(take: DownsampledTake) -> Echo:

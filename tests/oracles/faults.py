@@ -1,11 +1,12 @@
 """Faults planted in real recordings. Nothing here comes from voicespace."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import soundfile
-from scipy import ndimage, signal
+from scipy import interpolate, ndimage, signal
 
 # The samples of each speaker's take of each prompt.
 Takes = dict[tuple[str, str], np.ndarray]
@@ -97,6 +98,70 @@ def no_speech(x, rate, rng):
     return [room, room, room + 0.03 * hum, 0 * room][rng.integers(4)]
 
 
+def hum(x, rate, rng):
+    """Up to eight harmonics of 50 or 60 Hz, slightly off tune, 15 to 30 dB under the speech."""
+    first, length = _speech(x, rate)
+    mains = rng.choice([50, 60]) + rng.uniform(-0.1, 0.1)
+    phase = 2 * np.pi * mains * np.arange(len(x)) / rate
+    slope = rng.uniform(0.5, 2)
+    buzz = sum(np.sin(k * phase + rng.uniform(0, 7)) / k**slope for k in range(1, rng.integers(2, 10)))
+    return x + buzz / buzz.std() * x[first : first + length].std() / 10 ** (rng.uniform(15, 30) / 20)
+
+
+def reverberation(x, rate, rng):
+    """A tail of noise with an RT60 of 0.4 to 0.8 s, from 3 dB under the direct sound to 3 dB over it."""
+    seconds = rng.uniform(0.4, 0.8)
+    time = np.arange(int(seconds * rate)) / rate
+    tail = rng.normal(size=len(time)) * 10 ** (-3 * time / seconds) * (time > 0.005)
+    tail *= 10 ** (rng.uniform(-3, 3) / 20) / np.linalg.norm(tail)
+    wet = x + signal.fftconvolve(x, tail)[: len(x)]
+    return wet * x.std() / wet.std()
+
+
+def noise_gate(x, rate, rng):
+    """Mute what is 22 to 35 dB under the peak, with a hold of up to 60 ms and ramps of 5 to 20 ms."""
+    envelope = np.sqrt(np.convolve(x**2, np.ones(rate // 50) / (rate // 50), "same"))
+    is_open = envelope > envelope.max() / 10 ** (rng.uniform(22, 35) / 20)
+    is_open = ndimage.maximum_filter1d(is_open, 1 + int(rng.uniform(0, 0.06) * rate))
+    ramp = np.hanning(int(rng.uniform(0.005, 0.02) * rate))
+    return x * np.convolve(is_open, ramp / ramp.sum(), "same")
+
+
+def microphone(rate, rng):
+    """The taps of another microphone, whose smooth response departs from flat by 4 dB RMS on a mel scale."""
+    hertz = np.linspace(0, rate / 2, 257)
+    mels = np.log1p(hertz / 700) / np.log1p(rate / 1400)
+    curve = interpolate.CubicSpline(np.linspace(0, 1, 7), rng.normal(size=7))
+    even = curve(np.linspace(0, 1, 100))
+    return signal.firwin2(257, hertz, 10 ** (4 * (curve(mels) - even.mean()) / even.std() / 20), fs=rate)
+
+
+def without(x, rate, start, end):
+    """The take without the seconds from `start` to `end`, joined by a cross-fade of 10 ms."""
+    first, last, fade = int(start * rate), int(end * rate), np.linspace(0, 1, rate // 100)
+    joint = x[first : first + len(fade)] * (1 - fade) + x[last - len(fade) : last] * fade
+    return np.concatenate([x[:first], joint, x[last:]])
+
+
+def dropped_word(x, rate, rng):
+    """0.35 to 0.5 s, the length of a long word, from the middle of the speech."""
+    first, length = _speech(x, rate)
+    seconds = rng.uniform(0.35, 0.5)
+    start = (first + rng.uniform(0.2, 0.8) * (length - seconds * rate)) / rate
+    return without(x, rate, start, start + seconds)
+
+
+def changed_word(text, rng, words):
+    """The text with a word of six letters or more replaced by one of `words`, and that word. Or None."""
+    own = list(re.finditer(r"\b[A-Za-z]{6,}\b(?!')", text))
+    if not own:
+        return None
+    old = own[rng.integers(len(own))]
+    new = rng.choice([word for word in words if word.lower()[:4] not in text.lower()])
+    return text[: old.start()] + new + text[old.end() :], new
+
+
+STUDIO = {"hum": hum, "reverberation": reverberation, "noise gate": noise_gate}
 SOUNDS = {
     "lost start": lost_start,
     "lost end": lost_end,
@@ -139,6 +204,22 @@ def plant(clean: Takes, rate: int, each: int, seed: int, other_texts=()) -> tupl
             takes[key], takes[other] = clean[other], clean[key]
         truth[key := untouched()] = "missing"
         del takes[key]
+    return takes, truth
+
+
+def plant_in_studio(clean: Takes, rate: int, each: int, seed: int) -> tuple[Takes, dict]:
+    """For each speaker, another microphone in 10 to 40 successive takes, and `each` of `STUDIO` elsewhere."""
+    rng, takes, truth = np.random.default_rng(seed), dict(clean), {}
+    for speaker in sorted({speaker for speaker, _ in clean}):
+        keys = sorted(key for key in clean if key[0] == speaker)
+        count = rng.integers(10, min(40, len(keys) // 3) + 1)
+        first = rng.integers(len(keys) - count + 1)
+        taps = microphone(rate, rng)
+        for key in keys[first : first + count]:
+            takes[key], truth[key] = signal.fftconvolve(clean[key], taps, "same"), "changed setup"
+        others = [key for key in keys if key not in truth]
+        for k, kind in zip(rng.permutation(len(others)), [*STUDIO] * each, strict=False):
+            takes[others[k]], truth[others[k]] = STUDIO[kind](clean[others[k]], rate, rng), kind
     return takes, truth
 
 

@@ -8,8 +8,10 @@ import hashlib
 import json
 import logging
 import os
+import re
 import socket
 import threading
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +25,7 @@ import soxr
 from pydantic import BeforeValidator
 
 from voicespace.acoustics.arrays import Floats
+from voicespace.checking import AMPLE_SUPPORT, worst_word
 from voicespace.data.audio import read_again, read_clips
 from voicespace.data.corpus import closest_language
 from voicespace.identity.vectors import BINS, RATE, Family, filterbank
@@ -70,6 +73,7 @@ _SHORTEST_SECONDS = 0.5
 # Whisper transcribes this many seconds at a time.
 _WHISPER_SECONDS = 30
 # Whisper can repeat itself without end, so its output is limited.
+_FEW_TOKENS = 8
 _TOKENS_A_SECOND = 12
 
 _LOADING = threading.Lock()
@@ -211,7 +215,7 @@ def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = ""
 
     A CTC model ignores `language`. Long audio is transcribed in pieces, which are joined.
     """
-    if not _is_whisper(model):
+    if not is_whisper(model):
         return _transcript(model, np.asarray(samples, np.float32).tobytes(), rate)
     loaded = _load(model, _WHISPER)
     texts = []
@@ -227,37 +231,56 @@ def transcribe(model: Pretrained, samples: Floats, rate: int, language: str = ""
     return " ".join(map(str.strip, texts))
 
 
-def text_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
-    """Return how well audio supports a text: its log-likelihood above a baseline, in nats per token.
+class TextFit(NamedTuple):
+    """How well a recogniser finds a text in audio."""
 
-    The wrong text scores about 0. For Whisper, the baseline is the same text given silence. For a CTC model
-    it is the text backwards. The result is NaN if the model can spell none of the text. `language` is from
-    `model_language`.
+    # The text's log-likelihood above a baseline, in nats per token. The wrong text scores about 0.
+    support: float = np.nan
+    # For a CTC model, the `worst_word`: its score, its spelling, and its time in seconds.
+    misread: float = np.nan
+    misread_word: str = ""
+    misread_at: float = np.nan
+
+
+def fit_text(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> TextFit:
+    """Score a text against audio. `language` is from `model_language`.
+
+    For Whisper, the baseline is the same text given silence. For a CTC model it is the text backwards. The
+    scores are NaN if the model can spell none of the text.
     """
     import torch
 
-    if _is_whisper(model):
-        return _whisper_support(model, samples, rate, text, language)
+    if is_whisper(model):
+        return TextFit(_whisper_support(model, samples, rate, text, language))
     loaded = _load(model, "AutoModelForCTC")
-    spelt = (
-        loaded.tokenizer(each, add_special_tokens=False).input_ids for each in (text.upper(), text.lower())
-    )
-    ids = max(([k for k in each if k != loaded.tokenizer.unk_token_id] for each in spelt), key=len)
-    if len(set(ids)) < 2:
-        return np.nan
+    letters = loaded.tokenizer
+
+    def spell(words: str) -> list[int]:
+        """Return the model's symbols for these words, in whichever case it knows."""
+        cases = (letters(each, add_special_tokens=False).input_ids for each in (words.upper(), words.lower()))
+        return max(([k for k in each if k != letters.unk_token_id] for each in cases), key=len)
+
+    words = re.findall(r"\w+(?:'\w+)*", unicodedata.normalize("NFC", text).replace("’", "'"))
+    if len(set(ids := spell(text))) < 2:
+        return TextFit()
     logs = loaded.by_frame(lambda piece: loaded.run(piece).logits[0].log_softmax(1).numpy(), samples, rate)
     both = torch.from_numpy(logs)[:, None].expand(-1, 2, -1), torch.tensor([ids, ids[::-1]])
     # A text that is too long for the audio has no loss either way.
     own, backwards = torch.nn.functional.ctc_loss(
-        *both, [len(logs)] * 2, [len(ids)] * 2, loaded.tokenizer.pad_token_id, "none", zero_infinity=True
+        *both, [len(logs)] * 2, [len(ids)] * 2, letters.pad_token_id, "none", zero_infinity=True
     )
-    return float(backwards - own) / len(ids)
+    # A word that the model cannot spell in full, such as a number, is not judged.
+    spelt = [symbols if len(symbols := spell(word)) >= len(word) else [] for word in words]
+    space = getattr(letters, "word_delimiter_token_id", None) or -1
+    score, word, frame = worst_word(logs, spelt, letters.pad_token_id, space)
+    return TextFit(float(backwards - own) / len(ids), score, words[word], frame * loaded.hop / loaded.rate)
 
 
 def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, language: str) -> float:
     """Return Whisper's mean log-probability of a text's tokens given the audio, minus that given silence.
 
-    For audio over `_WHISPER_SECONDS`, only the start of the text is scored.
+    Long audio is divided into Whisper's windows. Each window takes the next tokens that it supports, and the
+    last takes the rest. The result is that of the worst window with more than a few tokens.
     """
     import torch
 
@@ -266,18 +289,28 @@ def _whisper_support(model: Pretrained, samples: Floats, rate: int, text: str, l
     known = _languages(loaded)
     task = [known[language], settings.task_to_id["transcribe"]] if known else []
     opening = [settings.decoder_start_token_id, *task, settings.no_timestamps_token_id]
-    ids = loaded.tokenizer.encode(
+    left = loaded.tokenizer.encode(
         f" {text.capitalize() if text.isupper() else text}", add_special_tokens=False
     )
-    # For a long take, score only the words that surely lie in Whisper's window.
-    share = _WHISPER_SECONDS * rate / len(samples)
-    ids = ids[: int(len(ids) * (1 if share >= 1 else 0.8 * share)) + 1][: _WHISPER_SECONDS * _TOKENS_A_SECOND]
-    with _single_threaded():
-        encoded = loaded.network.get_encoder()(loaded.prepare_input(_resample(samples, rate, loaded.rate)))
-        given = {"decoder_input_ids": torch.tensor([opening + ids[:-1]]), "use_cache": False}
-        logits = (loaded.network(encoder_outputs=each, **given).logits for each in (encoded, _silence(model)))
-        own, chance = (each[0, -len(ids) :].log_softmax(1)[range(len(ids)), ids].mean() for each in logits)
-    return float(own - chance)
+    few = min(len(left), _FEW_TOKENS)
+    samples = _resample(samples, rate, loaded.rate)
+    windows = np.array_split(samples, -(-len(samples) // (_WHISPER_SECONDS * loaded.rate)))
+    supports = []
+    for window in windows:
+        if not (ids := left[: _WHISPER_SECONDS * _TOKENS_A_SECOND]):
+            break
+        with _single_threaded():
+            encoded = loaded.network.get_encoder()(loaded.prepare_input(window))
+            given = {"decoder_input_ids": torch.tensor([opening + ids[:-1]]), "use_cache": False}
+            logits = (
+                loaded.network(encoder_outputs=each, **given).logits for each in (encoded, _silence(model))
+            )
+            own, chance = (each[0, -len(ids) :].log_softmax(1)[range(len(ids)), ids] for each in logits)
+        gains = (own - chance).numpy()
+        count = len(ids) if window is windows[-1] else np.cumsum([0, *gains - AMPLE_SUPPORT]).argmax()
+        supports += [float(gains[:count].mean())] if count >= few else []
+        left = left[count:]
+    return min(supports, default=np.nan)
 
 
 @lru_cache(maxsize=1)
@@ -293,7 +326,7 @@ def model_language(model: Pretrained, language: str) -> str | None:
 
     The code is the closest that a multilingual Whisper model knows. CTC and English-only models give "".
     """
-    known = _languages(_load(model, _WHISPER)) if _is_whisper(model) else {}
+    known = _languages(_load(model, _WHISPER)) if is_whisper(model) else {}
     return closest_language(language, known) if known else ""
 
 
@@ -308,7 +341,7 @@ def spoken_language(model: Pretrained, samples: Floats, rate: int) -> str:
 
 
 @lru_cache(maxsize=3)
-def _is_whisper(model: Pretrained) -> bool:
+def is_whisper(model: Pretrained) -> bool:
     """Return whether the model's `config.json` says that it is a Whisper model."""
     with suppress(OSError, ValueError, KeyError):
         return bool(

@@ -53,6 +53,11 @@ def wanted_readings(takes: pd.DataFrame, item: pd.Series) -> tuple[list[pd.Serie
     return slots, usual.where(readers >= FEWEST_READERS, int(counts.quantile(0.5, interpolation="lower")))
 
 
+def natural_order(paths: pd.Series) -> pd.Series:
+    """Return keys by which paths sort with their numbers in order of size."""
+    return paths.str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
+
+
 def fault_names(reasons: pd.Series) -> pd.Series:
     """Return the kind of fault that each reason starts with, spelt as in ids and in the log: `lost-end`."""
     return reasons.astype("str").str.replace(":.*", "", regex=True).str.replace(" ", "-")
@@ -152,7 +157,7 @@ def _replacements(takes: pd.DataFrame, requested_at: pd.Series, arrival: pd.Seri
     table = table[requested_at.notna().groupby(slots).transform("any")]
     replaced: dict[int, int] = {}
     # Of the takes that arrived together, `_v10` is newer than `_v9`.
-    table["path"] = table.path.str.replace(r"\d+", lambda number: number[0].zfill(12), regex=True)
+    table["path"] = natural_order(table.path)
     for _, own in table.sort_values(["arrival", "path"], ascending=False).groupby(slots):
         requested = own[own.requested_at.notna()]
         attempts = own[(own.arrival > own.requested_at.min()) & (own.answer != "retake")]

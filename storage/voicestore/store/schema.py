@@ -213,7 +213,10 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "pair": text("transcript", "the take's `content_key` in `features`, its own language, and its words"),
         "support": real("transcript", "how much likelier the audio makes them than chance", "nats a token"),
         "language": text("transcript", "the recogniser's code for the language; empty if it used none"),
-        "heard": text("transcript", "what the recogniser heard, where the support is weak"),
+        "misread": real("transcript", "how badly the worst word fits; NaN for Whisper"),
+        "misread_word": text("transcript", "that word"),
+        "misread_at": real("transcript", "its time within the take", "s"),
+        "heard": text("transcript", "the recogniser's transcript, where the text fits badly"),
     },
     "overruled": {"id": text("row", "up to format 3: id of a row that a person has overruled")},
     "check": {

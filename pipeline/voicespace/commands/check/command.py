@@ -12,7 +12,7 @@ import xarray as xr
 from pydantic import Field, FiniteFloat
 
 from voicespace import checking
-from voicespace.commands.check.findings import Limits, find_faults, readers_differ
+from voicespace.commands.check.findings import Limits, find_faults, judge_takes, readers_differ
 from voicespace.commands.check.measuring import (
     describe_languages,
     inspect_takes,
@@ -32,7 +32,7 @@ from voicespace.commands.check.retakes import (
 from voicespace.data.answers import record_answers
 from voicespace.data.copies import find_copies
 from voicespace.data.corpus import Corpus, Language
-from voicespace.data.models import ModelName, chosen_model
+from voicespace.data.models import ModelName, chosen_model, is_whisper
 from voicespace.engine.building import Job, Recipe, build
 from voicespace.engine.options import Force, Location, Options, WorkspaceFolder, command, option
 from voicespace.reporting.check import retake_table
@@ -47,7 +47,7 @@ from voicestore.store.workspace import ANSWERED, Workspace
 
 log = logging.getLogger("voicespace")
 
-_VERSION = 4
+_VERSION = 5
 
 Level = Annotated[FiniteFloat, Field(le=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -67,12 +67,14 @@ class CheckOptions(Options):
     max_level: Level | None = option(None, "The highest level of speech.", "DBFS")
     min_duration: Positive | None = option(None, "The shortest take.", "SECONDS")
     max_duration: Positive | None = option(None, "The longest take.", "SECONDS")
+    min_margin: Positive | None = option(None, "The shortest silence before and after the speech.", "SECONDS")
+    max_margin: Positive | None = option(None, "The longest such silence.", "SECONDS")
     min_bandwidth: Positive | None = option(
-        None, "The lowest bandwidth. Default: relative to the corpus.", "HZ"
+        None, "The lowest bandwidth. Default: what the analysis rate needs.", "HZ"
     )
     recogniser: ModelName | None = option(
         None,
-        "A Whisper or CTC model, on the hub or in a folder, for texts that have under three readers. "
+        "A CTC model, which finds misread words, or a Whisper model, on the hub or in a folder. "
         "Default: the one given last; `none` uses none.",
         "NAME",
         keyed=False,
@@ -88,8 +90,8 @@ class CheckOptions(Options):
     force: Force = False
 
     def check(self) -> None:
-        """Raise `InputError` if a minimum level or duration is above its maximum."""
-        for name in ("level", "duration"):
+        """Raise `InputError` if a minimum is above its maximum."""
+        for name in ("level", "duration", "margin"):
             least = getattr(self, f"min_{name}")
             most = getattr(self, f"max_{name}")
             if None not in (least, most) and least > most:
@@ -201,7 +203,7 @@ def _apply_tables(workspace: Workspace, watched: Watched, output: RetakeFile | N
 def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) -> Result:
     """Return the `check` result for these options, measuring and transcribing takes where needed.
 
-    A recogniser is run only on used takes that have a text and could not be compared with other readers. The
+    A recogniser is run on used takes that have a text, but Whisper only on those that lack other readers. The
     retake table's cells are remembered, so that it can be recognised later. `InputError` is raised for
     --language without a recogniser, and for a recogniser without any texts.
     """
@@ -215,15 +217,17 @@ def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) 
     copies = find_copies(corpus)
     inspection = inspect_takes(workspace, features, takes)
     takes = takes.join(read_measurements(inspection))
-    takes["is_compared"] = takes.order.notna() & ~readers_differ(takes)
+    takes["has_template"] = takes.order.notna() & ~readers_differ(takes)
+    readers = takes.speaker.where(takes.order.notna()).groupby(takes.words).transform("nunique")
+    takes["is_compared"] = takes.has_template & (readers >= checking.FEWEST_READERS)
     transcripts = None
     if model and (takes.text == "").all():
         raise InputError(
             "--recogniser needs the takes' texts. Give them to `voicespace ingest` with --prompts."
         )
     if model:
-        alone = takes[~takes.is_compared & (takes.text != "") & takes.used]
-        transcripts = transcribe_takes(workspace, features, alone, model, options.language)
+        wanted = takes[(takes.text != "") & takes.used & ~(takes.is_compared & is_whisper(model))]
+        transcripts = transcribe_takes(workspace, features, wanted, model, options.language)
 
     takes = takes.join(transcript_columns(takes, transcripts))
     inputs = {"features": features, "inspection": inspection, "transcripts": transcripts}
@@ -247,23 +251,12 @@ def _compute_check(
 
     `shown` is the record of the check that the user last saw. It decides which rows are marked as new.
 
-    Completeness is a speaker's good takes as a fraction of the good, faulty and missing ones. The recogniser
-    is ignored, with a warning, if it confirms few texts. Another warning says if most takes seem upsampled.
+    Completeness is a speaker's good takes as a fraction of the good, faulty and missing ones.
     """
-    if takes.support.quantile(0.75) < checking.LEAST_SUPPORT:
-        job.notice(
-            "The recogniser confirms few of the texts, so it was ignored. Check that it knows their "
-            "--language, and that the texts belong to these takes."
-        )
-        takes = takes.assign(support=np.nan)
-    if not job.recipe.options["min_bandwidth"] and (takes.cliff < 0.55 * takes.rate / 2).mean() > 0.5:
-        job.notice(
-            f"Most takes end at about {takes.cliff.median():.0f} Hz, and seem to be upsampled. "
-            "To list them, give --min-bandwidth."
-        )
     limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
     pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
-    takes, rows = list_retakes(takes, find_faults(takes, pairs, limits), features, job.workspace)
+    takes = judge_takes(takes, limits, features.attrs["sample_rate"], job.notice)
+    takes, rows = list_retakes(takes, find_faults(takes, pairs, limits, job.notice), features, job.workspace)
     rows["new"] = _are_new(rows.id.to_numpy(), shown) & (rows.list == "retake")
     asked = rows[rows.list == "retake"]
     is_missing = asked.reason.str.startswith(MISSING)

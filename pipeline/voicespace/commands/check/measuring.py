@@ -1,4 +1,4 @@
-"""Measure each take for `check`, and transcribe the takes that too few other speakers have read.
+"""Measure each take for `check`, and run a recogniser on it.
 
 Both results are stored, so that only new takes are processed.
 """
@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace import checking
-from voicespace.acoustics.alignment import STEP, DownsampledTake, fit_template
+from voicespace.acoustics.alignment import STEP, DownsampledTake
 from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.acoustics.speech import speech_span
@@ -22,9 +22,10 @@ from voicespace.data.audio import read_again, read_clips
 from voicespace.data.corpus import Corpus
 from voicespace.data.models import (
     Pretrained,
+    TextFit,
+    fit_text,
     model_language,
     spoken_language,
-    text_support,
     track_model,
     transcribe,
 )
@@ -72,7 +73,7 @@ _VERSION = 3
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # `before` and `after` count the frames before the speech, and after it.
-_SINGLE_TAKE_MEASURES = [*SoundFaults._fields, *Echo._fields, "before", "after", *TIMBRE]
+_SINGLE_TAKE_MEASURES = [*SoundFaults._fields, *Echo._fields, "before", "after", *TIMBRE, "decay", "rise"]
 _MEASURES = [*_SINGLE_TAKE_MEASURES, *Reading._fields]
 # A suspect take is compared with this many of the most read prompts, and with the prompts of its own task.
 _COMMON_RIVALS = 500
@@ -197,12 +198,12 @@ def _update_templates(
 
     An old template is kept until it could have 50% more readers, or half of its takes are gone.
 
-    A text needs `checking.FEWEST_READERS` speakers. A new template averages one take from each of up to
+    A text needs two speakers. A new template averages one take from each of up to
     `checking.MOST_READERS` speakers, preferring takes with no flag. Takes too long to align do not count.
     """
     takes = takes[(takes.words != "") & (takes.speech_frames <= STEP * checking.MOST_FRAMES)]
     readers = takes.groupby("words").speaker.nunique().sort_values(ascending=False, kind="stable")
-    readers = readers[readers >= checking.FEWEST_READERS]
+    readers = readers[readers > 1]
     takes = takes[takes.words.isin(readers.index)]
     # Every template prefers the same speakers, so that few chunks are read.
     rank = takes.speaker.map({speaker: quick_digest(speaker) for speaker in takes.speaker.unique()})
@@ -238,7 +239,9 @@ def _fit_templates(features: Result, takes: pd.DataFrame) -> Arrays:
     """Fit a template to the takes of each text. The keys number the texts in sorted order."""
     outlines = _read_downsampled(features, takes)
     groups = sorted(takes.groupby("words").indices.items())
-    return {str(k): fit_template([outlines[row] for row in rows]) for k, (_, rows) in enumerate(groups)}
+    return {
+        str(k): checking.mean_reading([outlines[row] for row in rows]) for k, (_, rows) in enumerate(groups)
+    }
 
 
 def _compare_with_templates(
@@ -295,14 +298,21 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
             span = speech_span(spoken)
             echo = checking.find_echo(DownsampledTake.of(frames, spoken))
             timbre = frames[spoken, 1:].mean(axis=0)
-            values[k] = [*sounds[k], *echo, span.start, count - span.stop, *timbre]
+            values[k] = [
+                *sounds[k],
+                *echo,
+                span.start,
+                count - span.stop,
+                *timbre,
+                *checking.decay_and_rise(frames),
+            ]
     return {"evidence": values.astype(np.float32)}
 
 
 # The number of takes that vote on the language.
 _VOTERS = 9
 _MAX_TRANSCRIPT_CHARACTERS = 120
-_TRANSCRIPT_VARIABLES = ("heard", "support", "language")
+_TRANSCRIPT_VARIABLES = (*TextFit._fields, "heard", "language")
 
 
 def transcribe_takes(
@@ -349,19 +359,19 @@ def transcribe_takes(
         return dataset.assign_attrs(model=model.name)
 
     options = how | {"takes": table_digest(takes[["pair"]]), "is_guessed": is_guessed}
-    return build(workspace, Recipe("transcripts", 2, options, watched=track_model(model)), compute)
+    return build(workspace, Recipe("transcripts", 3, options, watched=track_model(model)), compute)
 
 
 def transcript_columns(takes: pd.DataFrame, transcripts: Result | None) -> pd.DataFrame:
     """Return the recogniser's columns for each take, or blanks if there are no transcripts.
 
-    `support` scores the take's text, `heard` is the transcript where that score is low, and `recognised_as`
-    is the language.
+    These are the fields of `TextFit`, the transcript `heard` where the fit is poor, and the language
+    `recognised_as`.
 
     Without transcripts, there is no `recognised_as` column. A take that was not transcribed has NaN.
     """
     if transcripts is None:
-        return pd.DataFrame({"heard": "", "support": np.nan}, takes.index)
+        return pd.DataFrame({**TextFit()._asdict(), "heard": ""}, takes.index)
     table = _transcript_table(transcripts).reindex(_transcript_keys(takes)).set_axis(takes.index)
     return table.rename(columns={"language": "recognised_as"})
 
@@ -399,7 +409,7 @@ def _transcript_keys(takes: pd.DataFrame) -> pd.Series:
 
 
 def _transcript_table(transcripts: Result) -> pd.DataFrame:
-    """Return a `transcripts` result as a table of `heard`, `support` and `language`, by transcript key."""
+    """Return a `transcripts` result as a table of `_TRANSCRIPT_VARIABLES`, by transcript key."""
     columns = {name: transcripts.read(name) for name in _TRANSCRIPT_VARIABLES}
     return pd.DataFrame(columns, pd.Index(transcripts.read("pair"), dtype="str"))
 
@@ -415,21 +425,18 @@ def _guess_language(model: Pretrained, clips: Sequence[Clip], rate: int) -> str:
 
 
 def _recognise(model: Pretrained, clips: Sequence[Clip], takes: pd.DataFrame, rate: int) -> Arrays:
-    """Score how well each clip supports its `text`, and transcribe the clips with low scores.
+    """Return `_TRANSCRIPT_VARIABLES` for each clip: how well its `text` fits, and if badly, a transcript.
 
-    A score is low if it is under `AMPLE_SUPPORT`. Other clips have "" as `heard`. A transcript is cut to
-    `_MAX_TRANSCRIPT_CHARACTERS`.
-
-    Returns:
-        The arrays `heard`, `support` and `language`. Support is NaN if the model does not know the language.
+    The scores are NaN if the model does not know the language.
     """
     rows = []
     for clip, text, language in zip(clips, takes.text, takes.language, strict=True):
         if (code := model_language(model, language)) is None:
-            rows.append(("", np.nan, ""))
+            rows.append((*TextFit(), "", ""))
             continue
         samples = read_again(clip, rate)
-        score = text_support(model, samples, rate, text, code)
-        heard = transcribe(model, samples, rate, code) if score < AMPLE_SUPPORT else ""
-        rows.append((heard[:_MAX_TRANSCRIPT_CHARACTERS], score, code))
+        fit = fit_text(model, samples, rate, text, code)
+        is_poor = fit.support < AMPLE_SUPPORT or fit.misread > checking.MISREAD[0]
+        heard = transcribe(model, samples, rate, code) if is_poor else ""
+        rows.append((*fit, heard[:_MAX_TRANSCRIPT_CHARACTERS], code))
     return dict(zip(_TRANSCRIPT_VARIABLES, map(np.array, zip(*rows, strict=True)), strict=True))
