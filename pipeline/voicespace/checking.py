@@ -69,7 +69,7 @@ EDIT_GAIN = {
 }
 # A careful reader's pauses and releases resemble a repeat or a skip. So a jump must also save `CONFIRMED` of
 # its limit without the weak frames, whose standardised c0 is under `WEAK`.
-CONFIRMED = 0.75
+CONFIRMED = 0.7
 WEAK = -1.0
 # The limits for a lost start or end are multiplied by `CUT` if the file begins or ends within `CUT_DB` of the
 # speech level, and by `HIDDEN` if the margin is long and noisy enough to hide a fading voice.
