@@ -102,7 +102,7 @@ def test_an_extra_alone(extra, home, tmp_path):
     with ExitStack() as stack:
         inside = []
         if extra == "s3":
-            env |= stack.enter_context(servers.s3())
+            env |= servers.s3_environment(stack.enter_context(servers.s3()))
         if extra == "speaker":
             tiny_onnx(tmp_path / "model.onnx")
         if extra == "slurm":

@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...], on an idle machine. Exits with 1 if a target is missed."""
+"""python -m benchmarks [NAME[.PART] ...], on an idle machine. Exits with 1 if a target is missed."""
 
 import argparse
 import importlib
@@ -20,17 +20,18 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}. Default: all.")
     parser.add_argument("--corpora", type=Path, help="Keep the synthetic corpora here, for the next run.")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(BENCHMARKS):
+    if unknown := {name.partition(".")[0] for name in options.names} - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
     # These would hold the peers' BLAS to an older processor's code. NumPy has not been loaded yet.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
     met = True
     for name in options.names or BENCHMARKS:
-        benchmark = importlib.import_module(f"benchmarks.{name}")
+        module, _, part = name.partition(".")
+        benchmark = importlib.import_module(f"benchmarks.{module}")
         print(f"\n{name}: {benchmark.__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as scratch, one_blas_thread():
-            for row in benchmark.measure(Path(scratch), options.corpora or Path(scratch)):
+            for row in getattr(benchmark, part or "measure")(Path(scratch), options.corpora or Path(scratch)):
                 print(row, flush=True)
                 met &= row.is_met
     sys.exit(not met)

@@ -7,7 +7,7 @@ import importlib
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -26,6 +26,15 @@ class DamagedResult(InputError):
 
 class StaleResult(InputError):
     """The inputs of a stored result have changed since it was computed."""
+
+
+class MissingFiles(InputError):
+    """This machine lacks files that the client may have.
+
+    On the client, `pack` returns a function that writes the files on the worker where it is called.
+    """
+
+    pack: Callable[[], Callable[[], object]]
 
 
 class ClusterError(RuntimeError):

@@ -4,6 +4,7 @@ Only `FileNotFoundError` means that an object is absent. Any other failure is a 
 """
 
 import asyncio
+import hashlib
 import logging
 import random
 import time
@@ -12,6 +13,9 @@ from http import HTTPStatus
 from typing import Any, Self
 
 import botocore.exceptions
+from aiobotocore.session import AioSession
+from botocore.handlers import add_expect_header
+from botocore.utils import parse_timestamp
 from fsspec.asyn import sync_wrapper
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 from upath.implementations.cloud import S3Path
@@ -30,6 +34,9 @@ _LONGEST_PAUSE_SECONDS = 4.0
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_ERRORS = (ConnectionError, botocore.exceptions.ConnectionError, *S3_RETRYABLE_ERRORS)
 _REFUSALS = (PermissionError, botocore.exceptions.NoCredentialsError)
+# The limits of background uploads: the size of each, and their number.
+_BEHIND_BYTES = 2**21
+_BEHIND_UPLOADS = 2 * REQUESTS_AT_ONCE
 _READS = ("head_object", "get_object", "list_objects_v2")
 
 
@@ -38,20 +45,20 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
 
     _warned_at = -PATIENCE_SECONDS
 
+    def __init__(self, **options: Any) -> None:
+        session = AioSession()
+        # Asking leave to send a body would double the wait for each upload.
+        session.unregister("before-call.s3", add_expect_header)
+        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
+        super().__init__(session=session, **options)
+
     async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
         """Answer a request from the snapshot if it can be, and otherwise send it."""
         if not (snapshot := snapshots.current.get()):
             return await self._send(method, *defaults, **request)
         bucket, key = request.get("Bucket", ""), request.get("Key", request.get("Prefix", ""))
         if method not in _READS:
-            try:
-                answer = await self._send(method, *defaults, **request)
-            except BaseException:
-                # The store may have made the change all the same.
-                snapshots.refresh()
-                raise
-            await _record_change(snapshot, method, request, answer)
-            return answer
+            return await self._change(snapshot, method, defaults, request)
 
         is_recursive = method == "list_objects_v2" and not request.get("Delimiter")
         if not (listing := await self._listing_over(snapshot, bucket, key, or_list_it=is_recursive)):
@@ -62,6 +69,7 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
             raise FileNotFoundError(f"s3://{bucket}/{key}: no such file.")
         if method == "head_object":
             return {"ContentLength": entry.Size, **entry._asdict()}
+        await _finish_uploads(snapshot, [f"{bucket}/{key}"])
         answer = await self._send(method, *defaults, **request)
         if answer.get("ETag") != entry.ETag:
             # Another run has replaced the object, which may now name results that the listing lacks.
@@ -69,6 +77,42 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
         return answer
 
     call_s3 = sync_wrapper(_call_s3)
+
+    async def _change(self, snapshot: Snapshot, method: str, defaults: Any, request: dict[str, Any]) -> Any:
+        """Send a request that may change the store, and record it. A draft's upload is not awaited."""
+        path, data = f"{request.get('Bucket')}/{request.get('Key')}", request.get("Body", b"")
+
+        async def send() -> Any:
+            try:
+                return await self._send(method, *defaults, **request)
+            except BaseException:
+                # The store may have made the change all the same.
+                snapshots.refresh()
+                raise
+
+        def record(etag: str) -> None:
+            entry = Entry(len(data), etag, datetime.now(UTC)) if method == "put_object" else None
+            snapshot.record(path, entry, bytes(data))
+
+        async def upload() -> None:
+            record((await send()).get("ETag", ""))
+            del snapshot.uploads[path]
+
+        await _finish_uploads(snapshot, [path])
+        if method == "put_object" and path.startswith(tuple(snapshot.drafts)) and len(data) <= _BEHIND_BYTES:
+            async with snapshot.listing_lock:
+                if len(snapshot.uploads) < _BEHIND_UPLOADS:
+                    # Most stores will give this ETag.
+                    record(etag := f'"{hashlib.md5(data, usedforsecurity=False).hexdigest()}"')
+                    snapshot.uploads[path] = asyncio.run_coroutine_threadsafe(upload(), self.loop)
+                    return {"ETag": etag}
+        answer = await send()
+        async with snapshot.listing_lock:
+            if method in ("put_object", "delete_object"):
+                record(answer.get("ETag", ""))
+            else:
+                snapshots.refresh()
+        return answer
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return an object's bytes, from the snapshot if it has that version."""
@@ -97,6 +141,7 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
             roots = [root for root in snapshot.roots if path.startswith(root)]
             if not (folder := max(roots, key=len, default=path if or_list_it else "")).endswith("/"):
                 return None
+            await _finish_uploads(snapshot, list(snapshot.uploads))
             # `refresh` replaces this dictionary, and so also discards a listing that is under way.
             up_to_date = snapshot.listings
             entries = {}
@@ -156,19 +201,18 @@ def _may_pass(error: BaseException | None) -> bool:
     return isinstance(error, _PASSING_ERRORS) or status in _PASSING_STATUSES or timed_out
 
 
-async def _record_change(snapshot: Snapshot, method: str, request: dict[str, Any], answer: Any) -> None:
-    """Bring the snapshot up to date with a request that may have changed the store."""
-    async with snapshot.listing_lock:
-        if method not in ("put_object", "delete_object"):
-            snapshots.refresh()
-            return
-        path, data = f"{request['Bucket']}/{request['Key']}", request.get("Body", b"")
-        is_written = method == "put_object"
-        entry = Entry(len(data), answer.get("ETag", ""), datetime.now(UTC)) if is_written else None
-        for listing in snapshot.listings_over(path):
-            listing.update(request["Key"], entry)
-            if entry:
-                snapshot.keep(path, entry.ETag, bytes(data))
+async def _finish_uploads(snapshot: Snapshot, paths: list[str]) -> None:
+    """Wait for the background uploads to these paths, and raise the error of any that failed."""
+    for upload in filter(None, map(snapshot.uploads.get, paths)):
+        await asyncio.wrap_future(upload)
+
+
+def _parse_time(text: Any) -> datetime:
+    """Parse a time in an answer. botocore's own parser takes most of the time of a listing."""
+    try:
+        return datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return parse_timestamp(text)  # type: ignore[no-any-return]
 
 
 class ObjectPath(S3Path):
@@ -183,7 +227,11 @@ class ObjectPath(S3Path):
     @classmethod
     def _fs_factory(cls, urlpath: str, protocol: str, storage_options: Any) -> ObjectStore:
         """Return the process's client. Without `max_concurrency=1`, s3fs sends a HEAD before each GET."""
-        config = {"max_pool_connections": 2 * REQUESTS_AT_ONCE, "retries": {"total_max_attempts": 1}}
+        config = {
+            "max_pool_connections": 2 * REQUESTS_AT_ONCE,
+            "retries": {"total_max_attempts": 1},
+            "parameter_validation": False,
+        }
         return ObjectStore(use_listings_cache=False, max_concurrency=1, config_kwargs=config)
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
@@ -205,6 +253,17 @@ class ObjectPath(S3Path):
             return bool(key and self.fs.call_s3("head_object", Bucket=bucket, Key=key))
         except FileNotFoundError:
             return False
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        """Return whether any object lies under this folder. s3fs would list all of its entries."""
+        bucket, key, _ = self.fs.split_path(self.path.rstrip("/"))
+        try:
+            page = self.fs.call_s3(
+                "list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", Delimiter="/", MaxKeys=1
+            )
+        except FileNotFoundError:
+            return False
+        return bool(not key or page.get("Contents") or page.get("CommonPrefixes"))
 
     def mkdir(self, *args: Any, **options: Any) -> None:
         """Do nothing. A store has no folders, and s3fs would try to create the bucket."""

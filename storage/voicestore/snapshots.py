@@ -2,12 +2,14 @@
 
 A snapshot holds recursive listings, and the contents of small objects under their ETags. It follows the
 command's own writes. Wherever another process may have written, `refresh` discards the listings: when a lock
-is taken, and after tasks have run. Outside a command there is no snapshot, and every request is sent.
+is taken, and after workers have run tasks. Outside a command there is no snapshot, and every request is sent.
 """
 
 import asyncio
+import threading
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -63,6 +65,10 @@ class Snapshot:
         roots: The folders that are listed whole as soon as anything in them is asked for.
         listings: The listings that are up to date, by folder.
         contents: The bytes of objects by path and ETag, oldest first.
+        bundles: The ETags that each result had at its commit, once its bundle has been read.
+        prefetched: The variables whose chunks have been downloaded together.
+        drafts: The folders to which small objects are uploaded in the background.
+        uploads: The background uploads that are under way or have failed, by path.
         listing_lock: Held while a folder is listed, so that no write is missed.
     """
 
@@ -73,19 +79,32 @@ class Snapshot:
     roots: set[str] = field(default_factory=set)
     listings: dict[str, FolderListing] = field(default_factory=dict)
     contents: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    bundles: dict[str, dict[str, str]] = field(default_factory=dict)
+    prefetched: set[str] = field(default_factory=set)
+    drafts: set[str] = field(default_factory=set)
+    uploads: dict[str, Future[None]] = field(default_factory=dict)
     listing_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _bytes: int = 0
+    _contents_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def listings_over(self, path: str) -> list[FolderListing]:
         """Return the listings of the folders that contain a path."""
         folders = (path[: index + 1] for index, character in enumerate(path) if character == "/")
         return [listing for folder in folders if (listing := self.listings.get(folder))]
 
+    def record(self, path: str, entry: Entry | None, data: bytes) -> None:
+        """Record that an object was written with this data or, without an entry, deleted."""
+        for listing in self.listings_over(path):
+            listing.update(path.partition("/")[2], entry)
+            if entry:
+                self.keep(path, entry.ETag, data)
+
     def keep(self, path: str, etag: str, data: bytes) -> None:
         """Keep an object's contents unless they are large, and discard the oldest to make room."""
-        if len(data) <= self.largest_object and (path, etag) not in self.contents:
-            self.contents[path, etag] = data
-            self._bytes += len(data)
+        with self._contents_lock:
+            if len(data) <= self.largest_object and (path, etag) not in self.contents:
+                self.contents[path, etag] = data
+                self._bytes += len(data)
             while self._bytes > self.most_bytes:
                 self._bytes -= len(self.contents.pop(next(iter(self.contents))))
 
@@ -114,6 +133,25 @@ def list_whole(folder: str) -> None:
     """Answer all questions about the files under a remote folder from one listing of it."""
     if snapshot := current.get():
         snapshot.roots.add(folder.rstrip("/") + "/")
+
+
+@contextmanager
+def writing_behind(*folders: str) -> Iterator[None]:
+    """Upload to these folders in the background within the block. The command sees its own writes."""
+    drafts = snapshot.drafts if (snapshot := current.get()) else set()
+    drafts.update(own := {f"{folder}/" for folder in folders})
+    try:
+        yield
+    finally:
+        drafts -= own
+        flush()
+
+
+def flush() -> None:
+    """Wait for the background uploads, and raise the error of any that failed."""
+    if snapshot := current.get():
+        for upload in list(snapshot.uploads.values()):
+            upload.result()
 
 
 def refresh() -> None:

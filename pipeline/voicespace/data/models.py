@@ -9,28 +9,29 @@ import json
 import logging
 import os
 import re
-import socket
 import threading
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import soxr
 from pydantic import BeforeValidator
+from upath import UPath
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.checking import AMPLE_SUPPORT, worst_word
 from voicespace.data.audio import read_again, read_clips
 from voicespace.data.corpus import closest_language
 from voicespace.identity.vectors import BINS, RATE, Family, filterbank
-from voicestore.errors import DamagedResult, InputError, require, some
-from voicestore.files import PathLike
+from voicestore.errors import DamagedResult, InputError, MissingFiles, require, some
+from voicestore.files import PathLike, fetch, locate, stamps, walk
 from voicestore.inputs.audio import BadAudio, Clip
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
@@ -54,10 +55,10 @@ NO_MODEL = "none"
 
 # An option that names a model: on the hub, or as a folder or file.
 ModelName = Annotated[
-    str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, os.PathLike) else name)
+    str, BeforeValidator(lambda name: str(name) if isinstance(name, os.PathLike | UPath) else name)
 ]
 
-_FILES = ("*.json", "*.safetensors")
+_SUFFIXES = (".json", ".safetensors")
 _WHISPER = "WhisperForConditionalGeneration"
 _USES = {
     _WHISPER: "Whisper recogniser",
@@ -77,6 +78,8 @@ _FEW_TOKENS = 8
 _TOKENS_A_SECOND = 12
 
 _LOADING = threading.Lock()
+# On a worker: the models that the client has sent, by their weights.
+_received: dict[str, TemporaryDirectory[str]] = {}
 
 # The results that remember the speaker model.
 SPEAKER_RESULTS = ("embeddings", "distances/neural")
@@ -87,7 +90,7 @@ class Pretrained:
     """A handle on a model, cheap to send to a worker.
 
     Attributes:
-        name: The model's name on the Hugging Face hub, or its folder or file.
+        name: The model's name on the Hugging Face hub, or its folder or file, which may be on S3.
         weights: A hash of its weights and settings. A result's key holds this, and not the name.
     """
 
@@ -343,10 +346,9 @@ def spoken_language(model: Pretrained, samples: Floats, rate: int) -> str:
 @lru_cache(maxsize=3)
 def is_whisper(model: Pretrained) -> bool:
     """Return whether the model's `config.json` says that it is a Whisper model."""
+    settings = _verified_path(model) / "config.json"
     with suppress(OSError, ValueError, KeyError):
-        return bool(
-            json.loads((_locate_model(model.name) / "config.json").read_bytes())["model_type"] == "whisper"
-        )
+        return bool(json.loads(settings.read_bytes())["model_type"] == "whisper")
     return False
 
 
@@ -433,12 +435,13 @@ def _resample(samples: Floats, rate: int, to: int) -> Floats:
     return samples if rate == to else np.asarray(soxr.resample(samples, rate, to))
 
 
+@lru_cache(maxsize=2)
 def _speaker_network(model: Pretrained) -> tuple[Callable[[Floats], Floats], int]:
     """Load a speaker model, and return a function that embeds samples, and the sample rate that it needs.
 
     A file is loaded as an ONNX model, and a folder as an x-vector model of `transformers`.
     """
-    if _locate_model(model.name).is_file():
+    if _verified_path(model).is_file():
         with _LOADING:
             return _read_onnx(model), RATE
     loaded = _load(model, "AutoModelForAudioXVector")
@@ -566,23 +569,70 @@ def _unusable_error(model: Pretrained, use: str, error: Exception) -> InputError
 
 
 def _verified_path(model: Pretrained) -> Path:
-    """Return a model's path. Raise `InputError` if its files no longer match the hash of its weights."""
-    location = _locate_model(model.name)
-    if _hash_model(location) != model.weights:
-        raise InputError(
-            f"{model.name} no longer holds the weights that this work began with. "
-            "Restore them, or run the command that first used them again."
-        )
+    """Return a model's local path. Raise `MissingFiles` unless its files have the hash of its weights."""
+    try:
+        location = _locate_model(_received[model.weights].name if model.weights in _received else model.name)
+        if _hash_model(location) != model.weights:
+            raise InputError(
+                f"{model.name} no longer holds the weights that this work began with. "
+                "Restore them, or run the command that first used them again."
+            )
+    except (InputError, OSError) as error:
+        missing = MissingFiles(str(error))
+        missing.pack = partial(_pack, model)
+        raise missing from error
     return location
+
+
+def _pack(model: Pretrained) -> Callable[[], None]:
+    """Read a model's files on the client, and return a function that writes them on a worker."""
+    location = _verified_path(model)
+    files = {
+        file.name if file != location else "model.onnx": file.read_bytes() for file in _files_of(location)
+    }
+    return partial(_receive, model.weights, files)
+
+
+def _receive(weights: str, files: dict[str, bytes]) -> None:
+    """Keep the files of a model that the client has sent, until this process ends."""
+    _received[weights] = _temporary_copy(files.items())
+
+
+def _temporary_copy(files: Iterable[tuple[str, bytes]]) -> TemporaryDirectory[str]:
+    """Write named files to a folder that is deleted with the returned object."""
+    folder = TemporaryDirectory(prefix="voicespace-")
+    for name, data in files:
+        Path(folder.name, name).write_bytes(data)
+    return folder
+
+
+@cache
+def _download(files: tuple[str, ...], signatures: tuple[str, ...]) -> TemporaryDirectory[str]:
+    """Download files from an object store, unless this process has them with the same signatures."""
+    return _temporary_copy((file.name, fetch(file)) for file in map(locate, files))
+
+
+def _remote_copy(name: str) -> Path:
+    """Return a local copy of a model's file or folder in an object store."""
+    place = locate(name)
+    names = (file for file in walk(place) if "/" not in file and file.endswith((*_SUFFIXES, ".onnx")))
+    files = tuple(f"{place}/{file}" for file in names)
+    if not files and not place.is_file():
+        raise InputError(f"{name} holds no model. Check the model's address.")
+    wanted = files or (name,)
+    return Path(_download(wanted, tuple(stamps(wanted))).name, "" if files else place.name)
 
 
 def _locate_model(name: str) -> Path:
     """Return the path of a model's folder of safetensors, or else of its ONNX file. Download it if needed.
 
-    A name that is not an existing absolute path is looked up on the hub. Raises `InputError` if a folder
+    A name that is no address or absolute path is looked up on the hub. Raises `InputError` if a folder
     without safetensors has no ONNX file, or several.
     """
-    location = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
+    if "://" in name:
+        location = _remote_copy(name)
+    else:
+        location = Path(name if os.path.isabs(name) and os.path.exists(name) else _fetch(name))
     if location.is_file() or ((location / "config.json").is_file() and any(location.glob("*.safetensors"))):
         return location
     if len(files := sorted(location.glob("[!.]*.onnx"))) > 1:
@@ -610,10 +660,7 @@ def _fetch(name: str) -> str:
     *repository, file = address.split("/", 2)
     is_onnx = file.endswith(".onnx")
     if os.path.isabs(name) or (is_onnx and len(repository) < 2):
-        raise InputError(
-            f"{name} is not a folder or a file on {socket.gethostname()}. Check the model's path. "
-            "On a cluster, every worker needs the model at that path."
-        )
+        raise InputError(f"{name} is not a folder or a file. Check the model's path.")
     hub = require("huggingface_hub", extra="speaker")
     utils = require("huggingface_hub.utils", extra="speaker")
     bars = not utils.are_progress_bars_disabled()
@@ -621,7 +668,9 @@ def _fetch(name: str) -> str:
     try:
         if is_onnx:
             return str(hub.hf_hub_download("/".join(repository), file, revision=revision))
-        folder = hub.snapshot_download(name, allow_patterns=list(_FILES), ignore_patterns="*/*")
+        folder = hub.snapshot_download(
+            name, allow_patterns=[f"*{end}" for end in _SUFFIXES], ignore_patterns="*/*"
+        )
         if not any(Path(folder).glob("*.safetensors")):
             folder = hub.snapshot_download(name, allow_patterns="*.onnx", ignore_patterns="*/*")
         return str(folder)
@@ -635,15 +684,17 @@ def _fetch(name: str) -> str:
             utils.enable_progress_bars()
 
 
+def _files_of(location: Path) -> list[Path]:
+    """Return a model's file, or the weights and JSON files in its folder."""
+    if location.is_file():
+        return [location]
+    return sorted(path for end in _SUFFIXES for path in location.glob(f"[!.]*{end}"))
+
+
 def _hash_model(location: Path) -> str:
-    """Return a short SHA-256 hash of a model's file, or of the weights and JSON files in its folder."""
+    """Return a short SHA-256 hash of a model's files."""
     total = hashlib.sha256()
-    files = (
-        [location]
-        if location.is_file()
-        else [path for each in _FILES for path in location.glob(f"[!.]{each}")]
-    )
-    for path in sorted(files):
+    for path in _files_of(location):
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()[:16]

@@ -243,14 +243,14 @@ def build(
     and computed again. The checkpoints are deleted, and the recipe's tracked files are saved.
     """
     draft = workspace.draft(recipe.store)
-    with workspace.lock(recipe.store):
+    with workspace.lock(recipe.store, refresh=False):
         result = _reuse(workspace, recipe, Result(draft.path))
         if result is None:
             job = Job(workspace, recipe, draft)
-            with cluster.one_blas_thread():
+            with draft.writing_behind(), cluster.one_blas_thread():
                 dataset = compute(job)
-            dataset.attrs = recipe.attrs | dataset.attrs | {"notices": job.notices}
-            result = draft.commit(dataset, job.declared)
+                dataset.attrs = recipe.attrs | dataset.attrs | {"notices": job.notices}
+                result = draft.commit(dataset, job.declared)
         remove_own_files(draft.scratch)
         if accept:
             accept(result)

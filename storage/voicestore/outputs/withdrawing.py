@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 from zipfile import BadZipFile
 
@@ -15,7 +16,7 @@ import pandas as pd
 from upath import UPath
 
 from voicestore.errors import DamagedResult, InputError
-from voicestore.files import fetch, is_local, walk, write_atomically
+from voicestore.files import fetch, is_local, map_files, walk, write_atomically
 from voicestore.inputs import audio
 from voicestore.outputs import exports
 from voicestore.outputs.deliveries import Delivery, load_deliveries
@@ -44,9 +45,9 @@ def clip_name(clip: bytes) -> str:
 
 def own_clips(folder: UPath) -> set[str]:
     """Return the names of the MP3 clips in a folder that voicespace wrote and nobody has edited."""
-    return {
-        name for name in walk(folder) if name.endswith(".mp3") and name == clip_name(fetch(folder / name))
-    }
+    names = [name for name in walk(folder) if name.endswith(".mp3")]
+    are_own = map_files(lambda name: name == clip_name(fetch(folder / name)), names, folder)
+    return set(compress(names, are_own))
 
 
 def write_clips(folder: UPath, clips: list[bytes]) -> None:
@@ -57,10 +58,8 @@ def write_clips(folder: UPath, clips: list[bytes]) -> None:
     """
     wanted = {clip_name(clip): clip for clip in clips}
     present = own_clips(folder)
-    for name in wanted.keys() - present:
-        write_atomically(folder / name, wanted[name])
-    for name in present - wanted.keys():
-        (folder / name).unlink()
+    map_files(lambda name: write_atomically(folder / name, wanted[name]), wanted.keys() - present, folder)
+    map_files(lambda name: (folder / name).unlink(), present - wanted.keys(), folder)
     if is_local(folder) and folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
         folder.rmdir()
 

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from voicestore.errors import InputError
-from voicestore.files import fetch, write_atomically
+from voicestore.files import fetch, map_files, write_atomically
 
 # The questions that a row can answer, each with its verdicts.
 MERGE = "merge"  # Are two ids one person? merge or keep.
@@ -192,8 +192,7 @@ def read_log(files: Collection[UPath]) -> Decisions:
     No files give an empty log. Raise `InputError` if a file is damaged.
     """
     parts = []
-    for file in files:
-        data = fetch(file)
+    for file, data in zip(files, map_files(fetch, files, next(iter(files), "")), strict=True):
         try:
             parts.append(from_parquet(data))
         except (OSError, ValueError) as error:

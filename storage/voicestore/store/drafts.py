@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 from zipfile import BadZipFile
@@ -17,6 +17,7 @@ from upath import UPath
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
+from voicestore import snapshots
 from voicestore.errors import DamagedResult, InputError
 from voicestore.files import fetch, is_local, map_files, sync, write_atomically
 from voicestore.store.results import (
@@ -30,6 +31,7 @@ from voicestore.store.results import (
     digest,
     encode_chunk,
     file_is_intact,
+    write_bundle,
 )
 from voicestore.store.schema import Variable
 
@@ -85,6 +87,10 @@ class Draft:
 
     path: UPath
     scratch: UPath
+
+    def writing_behind(self) -> AbstractContextManager[None]:
+        """Return a context manager within which uploads to a remote draft are not waited for."""
+        return snapshots.writing_behind(self.path.path, self.scratch.path)
 
     def part(self, name: str) -> Checkpoint:
         """Return the checkpoint with this name in the draft's scratch folder."""
@@ -168,6 +174,8 @@ class Draft:
             # Flush the chunks first, so that a power cut cannot leave a root without them.
             small = (file for file in self._sweep_files() if os.path.getsize(file) <= _EARLY_FLUSH_BYTES)
             map_files(sync, small, self.path, local_threads=4)
+        else:
+            write_bundle(self.path, set(chunk_keys({str(name): arrays[str(name)] for name in variables})))
 
         attrs = dict(dataset.attrs)
         # The CF convention separates coordinates by spaces, so a name with a space cannot be listed.

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 
 import filelock
@@ -32,24 +32,27 @@ class Busy(Exception):
 
 
 @contextmanager
-def hold(path: UPath, *, wait: bool = True) -> Iterator[None]:
+def hold(path: UPath, *, wait: bool = True, refresh: bool = True) -> Iterator[None]:
     """Hold the lock at `path` for the duration of a `with` block.
 
     If another run has the lock, log that and wait, or raise `Busy` if `wait` is false.
 
     A local path uses a file lock. An object store, or a file system without locks, uses a lease that expires
     `LEASE_SECONDS` after its last renewal.
+
+    Without `refresh`, the snapshot is kept unless another run has held the lock since it was listed.
+    That is safe only for files that a listing gives after the lock, in alphabetical order.
     """
-    if is_local(path) and (lock := _take_file_lock(path, wait)):
-        try:
+    with ExitStack() as stack:
+        if is_local(path) and (lock := _take_file_lock(path, wait)):
+            stack.callback(lock.release)
+        else:
+            stack.enter_context(
+                _hold_lease(path.with_name(f"{path.name}.lease") if is_local(path) else path, wait)
+            )
+        if refresh:
             snapshots.refresh()
-            yield
-        finally:
-            lock.release()
-    else:
-        with _hold_lease(path.with_name(f"{path.name}.lease") if is_local(path) else path, wait):
-            snapshots.refresh()
-            yield
+        yield
 
 
 def _log_waiting(path: UPath) -> None:
@@ -87,8 +90,11 @@ def _hold_lease(folder: UPath, wait: bool) -> Iterator[None]:
     Leases are numbered files in `folder`, and the highest number is the valid one. A holder that stalls past
     the expiry does no harm: it writes the same bytes as its successor.
     """
-    with snapshots.using(None):
-        lease = _take_lease(folder, wait)
+    number, state = _newest_lease(folder)
+    if state != _RELEASED or not _create_lease(lease := folder / str(number + 1)):
+        with snapshots.using(None):
+            lease = _take_lease(folder, wait)
+        snapshots.refresh()
     done = threading.Event()
 
     def renew() -> None:
@@ -108,6 +114,13 @@ def _hold_lease(folder: UPath, wait: bool) -> Iterator[None]:
             lease.write_bytes(_RELEASED)
 
 
+def _newest_lease(folder: UPath) -> tuple[int, bytes]:
+    """Return the number and the content of a lock's newest lease. A new lock counts as released."""
+    names = (name.rpartition("/")[2] for name in folder.fs.find(folder.path))
+    number = max((int(name) for name in names if name.isdecimal()), default=0)
+    return number, fetch(folder / str(number)) if number else _RELEASED
+
+
 def _take_lease(folder: UPath, wait: bool) -> UPath:
     """Wait until the newest lease is released or expires, then create the next and return its path.
 
@@ -120,9 +133,7 @@ def _take_lease(folder: UPath, wait: bool) -> UPath:
     unchanged = 0
     conflicts: Counter[int] = Counter()
     while True:
-        names = (name.rpartition("/")[2] for name in folder.fs.find(folder.path))
-        number = max((int(name) for name in names if name.isdecimal()), default=0)
-        state = fetch(folder / str(number)) if number else _RELEASED
+        number, state = _newest_lease(folder)
         if state not in (seen, _RELEASED):
             if seen is None and wait:
                 _log_waiting(folder)

@@ -3,13 +3,15 @@
 Variables and attributes that an earlier release did not write are supplied in memory.
 """
 
+import base64
 import copy
 import hashlib
 import itertools
 import json
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,6 +28,7 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from voicestore import snapshots
 from voicestore.errors import DamagedResult, InputError
 from voicestore.files import fetch, is_local, map_files, prefetch
 from voicestore.store import schema
@@ -34,6 +37,10 @@ from voicestore.version import FORMAT
 ChunkIndex = tuple[int, ...]
 
 ROOT = "zarr.json"
+# In an object store: the ETag of each file as it was committed, with a copy of each small variable's chunk.
+BUNDLE = f"{ROOT}.bundle"
+_LARGEST_BUNDLED_BYTES = 2**18
+_MOST_PREFETCHED_VALUES = 2**23
 
 # A store up to this size is verified whole when it is opened. A larger one is verified as it is read.
 _CHECKED_WHOLE_BYTES = 64 * 2**20
@@ -129,6 +136,21 @@ def _verify(store: object, key: str, data: bytes | None) -> bytes:
     if data is None or not is_intact(data):
         raise damaged(store, f"{key} {'is missing' if data is None else 'fails its checksum'}")
     return data
+
+
+def write_bundle(store: UPath, whole_chunks: Collection[str]) -> None:
+    """Finish the uploads of a remote store, and write its `BUNDLE`, which copies the small `whole_chunks`."""
+
+    def entry(key: str) -> tuple[str, str]:
+        info = listing[f"{store.path}/{key}"]
+        is_copied = key in whole_chunks and info["size"] <= _LARGEST_BUNDLED_BYTES
+        return info["ETag"], base64.b64encode(fetch(store / key) if is_copied else b"").decode()
+
+    snapshots.flush()
+    listing = store.fs.find(store.path, detail=True)
+    keys = [path.removeprefix(f"{store.path}/") for path, info in listing.items() if info.get("ETag")]
+    data = json.dumps({key: entry(key) for key in keys}).encode()
+    (store / BUNDLE).write_bytes(data + checksum(data))
 
 
 def zarr_store(path: UPath) -> Store:
@@ -302,11 +324,38 @@ class Result:
         """The hash that identifies the result, from its inputs, options and algorithm version."""
         return str(self.attrs["key"])
 
+    def _read_bundle(self) -> dict[str, str]:
+        """Put the chunks of the `BUNDLE` in the command's snapshot, and return the ETags that it records.
+
+        A copy is used only while the store lists the same ETag. Without a bundle, each chunk is downloaded.
+        """
+        if is_local(self.path) or not (snapshot := snapshots.current.get()):
+            return {}
+        if self.path.path not in snapshot.bundles:
+            etags = {}
+            with suppress(FileNotFoundError):
+                entries = json.loads(data[:-4]) if is_intact(data := fetch(self.path / BUNDLE)) else {}
+                for key, (etag, chunk) in entries.items():
+                    etags[key] = etag
+                    if chunk:
+                        snapshot.keep(f"{self.path.path}/{key}", etag, base64.b64decode(chunk))
+            snapshot.bundles[self.path.path] = etags
+        return snapshot.bundles[self.path.path]
+
+    def _prefetch(self, name: str) -> None:
+        """Download all chunks of a small remote variable at once, the first time that one is read."""
+        snapshot, metadata = snapshots.current.get(), self.metadata(name)
+        if snapshot and not is_local(self.path) and math.prod(metadata["shape"]) <= _MOST_PREFETCHED_VALUES:
+            keys = list(chunk_keys({name: metadata}))
+            if len(keys) > 1 and (path := f"{self.path.path}/{name}") not in snapshot.prefetched:
+                snapshot.prefetched.add(path)
+                prefetch(self.path, keys)
+
     def check(self, *, whole: bool = False) -> None:
         """Raise `DamagedResult` if a chunk is missing or, in a small local store or if `whole`, altered.
 
         A store is small up to `_CHECKED_WHOLE_BYTES`. The metadata of the root and of each array is always
-        verified.
+        verified. A remote chunk that still has the ETag of its commit is not downloaded.
         """
         listing = self.path.fs.find(self.path.path, detail=True)
         is_small = sum(info["size"] for info in listing.values()) <= _CHECKED_WHOLE_BYTES
@@ -327,6 +376,10 @@ class Result:
             if f"{self.path.path}/{key}" not in listing:
                 raise damaged(self.path, f"{key} is missing")
         if whole:
+            etags = self._read_bundle()
+            keys = [
+                key for key in keys if etags.get(key) != listing[f"{self.path.path}/{key}"].get("ETag", "")
+            ]
             are_intact = map_files(lambda key: file_is_intact(self.path / key), keys, self.path)
             if not all(are_intact):
                 raise damaged(self.path, f"{keys[are_intact.index(False)]} fails its checksum")
@@ -366,6 +419,8 @@ class Result:
         The last chunk includes its padding. Raise `DamagedResult` if the chunk is missing or corrupt.
         """
         index = tuple(number if axis == 0 else 0 for axis in range(len(self.metadata(name)["shape"])))
+        self._read_bundle()
+        self._prefetch(name)
         return decode_chunk(read_verified_chunk(self.path, chunk_key(name, index)), self.metadata(name))
 
     def read(self, name: str) -> NDArray[Any]:
@@ -395,6 +450,7 @@ class Result:
 
         arrays = self._arrays.items()
         small = {name: each for name, each in arrays if tuple(each["shape"]) == chunk_shape(each)}
+        self._read_bundle()
         prefetch(self.path, chunk_keys(small))
         kind = self.attrs["kind"]
         variables = {name: schema.variable_of(kind, name, self.read(name)) for name in self._supplied}

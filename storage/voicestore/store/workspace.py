@@ -34,7 +34,7 @@ from voicestore.store.decisions import Decisions
 from voicestore.store.drafts import Draft
 from voicestore.store.filing import Correcting, Refiled, subjects_of
 from voicestore.store.migration import earlier_decisions
-from voicestore.store.results import Result, damaged, digest
+from voicestore.store.results import ROOT, Result, damaged, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
 from voicestore.store.subjects import Subjects, read_arrivals, record_arrivals
 from voicestore.store.utterances import column, speaker_keys, take_ids
@@ -53,7 +53,7 @@ _INPUT_WORDS = {"features": "the corpus", "speakers": "the speaker table"}
 # The first format that has a log of decisions.
 _FIRST_FORMAT_WITH_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
-_OWN_FILE = re.compile(r"(.*/)?zarr\.json|.+/c(/\d+)*|.+\.(part|partial)")
+_OWN_FILE = re.compile(r"(.*/)?zarr\.json(\.bundle)?|.+/c(/\d+)*|.+\.(part|partial)")
 # File systems allow 255 bytes.
 _LONGEST_NAME = 250
 
@@ -239,9 +239,9 @@ class Workspace:
         """Return the draft in which the store of this name is written."""
         return Draft(self.root / "results" / f"{store}.zarr", self.root / "scratch" / store)
 
-    def lock(self, store: str, *, wait: bool = True) -> AbstractContextManager[None]:
-        """Return a context manager that holds the lock of this name. Without `wait` it may raise `Busy`."""
-        return locks.hold(self.root / "locks" / store, wait=wait)
+    def lock(self, store: str, *, wait: bool = True, refresh: bool = True) -> AbstractContextManager[None]:
+        """Return a context manager that holds the lock of this name. See `locks.hold`."""
+        return locks.hold(self.root / "locks" / store, wait=wait, refresh=refresh)
 
     def set_aside(self, result: Result) -> UPath:
         """Move a damaged store to the folder `damaged`, and return its new path."""
@@ -539,7 +539,8 @@ def remove_own_files(folder: UPath) -> None:
     """Remove what voicespace wrote in a folder. Anything else stays, with the folders around it."""
     paths = list(own_files(folder))
     # The root goes first, so that an interruption leaves a draft.
-    for group in (paths[:1], paths[1:]):
+    roots = [path for path in paths if path == f"{folder.path}/{ROOT}"]
+    for group in (roots, [path for path in paths if path not in roots]):
         map_files(folder.fs.rm_file, group, folder)
     if is_local(folder):
         for inner, _, _ in list(folder.fs.walk(folder.path, topdown=False)):

@@ -93,21 +93,20 @@ def assert_chosen_as_on_threads(once, crowd_file):
 @pytest.fixture(scope="session")
 def s3_server():
     """One server and proxy for all the tests, since s3fs keeps its clients, and would drop them unclosed."""
-    with servers.s3() as environment, servers.proxy(environment["AWS_ENDPOINT_URL"]) as proxy:
-        yield environment | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.server_port}"}, proxy
+    with servers.s3() as endpoint, servers.proxy(endpoint) as proxy:
+        yield proxy
 
 
 @pytest.fixture
 def proxy(s3_server):
     """Lists the `requests` to the store, and fails those for which its `fault` returns a status."""
-    _, proxy = s3_server
-    proxy.requests.clear()
-    yield proxy
-    proxy.fault = servers.no_fault
+    s3_server.requests.clear()
+    yield s3_server
+    s3_server.fault = servers.no_fault
 
 
 @pytest.fixture
-def bucket(s3_server, proxy, monkeypatch):
-    for name, value in s3_server[0].items():
+def bucket(proxy, monkeypatch):
+    for name, value in proxy.environment.items():
         monkeypatch.setenv(name, value)
     return locate("s3://bucket")

@@ -1,16 +1,21 @@
 """Real servers on loopback, each for the length of a block."""
 
 import os
+import socket
 import subprocess
 import sys
 import threading
 import time
-import urllib.request
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import TCPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 from tests.support import free_port, started, wait_for
 
@@ -39,29 +44,64 @@ def worker(scheduler_file, *arguments, **options):
     )
 
 
+def s3_environment(endpoint):
+    """The variables with which a client reaches this store, and asks nobody else for keys."""
+    return {
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "no_proxy": urlsplit(endpoint).hostname,
+    }
+
+
+def _put(url):
+    """Send a signed PUT, and return whether the store accepted it."""
+    request = AWSRequest("PUT", url, data=b"")
+    S3SigV4Auth(Credentials("testing", SECRET), "s3", "us-east-1").add_auth(request)
+    parts = urlsplit(url)
+    with suppress(OSError), closing(HTTPConnection(parts.netloc)) as store:
+        store.request("PUT", parts.path, b"", dict(request.headers))
+        if store.getresponse().status == 200:
+            return True
+    time.sleep(0.1)
+    return False
+
+
 @contextmanager
 def s3():
-    """Yields the environment in which to reach it, with a bucket called `bucket`."""
+    """moto's S3 server, with a bucket called `bucket`. Yields its address."""
     port = free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def make_bucket():
-        with suppress(OSError), direct.open(urllib.request.Request(f"{endpoint}/bucket", method="PUT")):
-            return True
-        time.sleep(0.1)
-        return False
-
     with started(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port, **QUIET):
-        wait_for(make_bucket)
-        yield {
-            "AWS_ACCESS_KEY_ID": "testing",
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "no_proxy": "127.0.0.1",
-        }
+        wait_for(lambda: _put(f"http://127.0.0.1:{port}/bucket"))
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def seaweedfs(folder):
+    """SeaweedFS, a real S3 server, with a bucket called `bucket`. Yields its address."""
+    folder.mkdir()
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
+        ports = {name: each.getsockname()[1] for name, each in zip(names, sockets, strict=True)}
+    settings = ports | {
+        **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), "127.0.0.1"),
+        **{f"{part}.localSocket": folder / f"{part}.sock" for part in ("filer", "s3")},
+        "dir": folder,
+        "master.telemetry": "false",
+        "master.peers": "none",
+        "master.volumeSizeLimitMB": 256,
+        "volume.max": 32,
+        "s3.port.iceberg": 0,
+    }
+    flags = [f"-{name}={value}" for name, value in settings.items()]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    environment = os.environ | s3_environment(endpoint)
+    with started("weed", "server", "-s3", *flags, cwd=folder, env=environment, **QUIET):
+        wait_for(lambda: _put(f"{endpoint}/bucket"))
+        yield endpoint
 
 
 def no_fault(method, key):
@@ -84,19 +124,30 @@ class _Forwarder(BaseHTTPRequestHandler):
         if (status := self.server.fault(method, key)) == "cut":
             self.close_connection = True
             return
-        headers, data = [("Content-Length", "0")], b""
+        time.sleep(self.server.delay)
+        headers, data = {"Content-Length": "0"}, b""
         if not status:
-            with closing(HTTPConnection(self.server.store)) as store:
-                sent = {name: value for name, value in self.headers.items() if name != "Expect"}
-                store.request(self.command, self.path, body, sent)
-                answer = store.getresponse()
-                status, headers, data = answer.status, answer.getheaders(), answer.read()
+            sent = {name: value for name, value in self.headers.items() if name != "Expect"}
+            self.store.request(self.command, self.path, body, sent)
+            answer = self.store.getresponse()
+            status, headers, data = answer.status, dict(answer.getheaders()), answer.read()
+            if headers.pop("Transfer-Encoding", None):
+                headers["Content-Length"] = str(len(data))
         self.send_response_only(status)
-        for name, value in headers:
+        for name, value in headers.items():
             if name.lower() != "connection":
                 self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
+
+    def handle(self):
+        with closing(HTTPConnection(self.server.store)) as self.store:
+            super().handle()
+
+    def handle_expect_100(self):
+        """A client that waits for leave to send its body pays the delay twice."""
+        time.sleep(self.server.delay)
+        return super().handle_expect_100()
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
@@ -104,15 +155,25 @@ class _Forwarder(BaseHTTPRequestHandler):
 class _Proxy(ThreadingHTTPServer):
     request_queue_size = 128
 
+    def server_bind(self):
+        """Bind without looking up the host's name."""
+        TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
+
     def handle_error(self, request, client_address):
         """A client may hang up at any time."""
 
 
 @contextmanager
-def proxy(endpoint):
-    """Yields a server in front of a store. It lists its `requests` as (method, key), and obeys `fault`."""
-    with _Proxy(("127.0.0.1", 0), _Forwarder) as server:
+def proxy(endpoint, delay=0, host="127.0.0.1"):
+    """Yields a server in front of a store. It lists its `requests` as (method, key), and obeys `fault`.
+
+    Each request waits for `delay` seconds. A client reaches the server through its `environment`.
+    """
+    with _Proxy((host, 0), _Forwarder) as server:
         server.store, server.requests, server.fault = urlsplit(endpoint).netloc, [], no_fault
+        server.delay = delay
+        server.environment = s3_environment(f"http://{host}:{server.server_port}")
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

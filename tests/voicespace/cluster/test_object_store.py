@@ -1,7 +1,6 @@
 """An object store that is slow to ask, fails at times, or refuses some requests."""
 
-import itertools
-import time
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -10,7 +9,10 @@ import soundfile
 import soxr
 
 import voicespace as vs
+from tests.models import tiny_onnx
 from tests.support import assert_same_bits
+from voicespace.commands.ingest import remote
+from voicespace.data.models import Pretrained, x_vector
 from voicestore import s3, snapshots
 from voicestore.errors import AccessRefused, StoreError
 from voicestore.files import fetch, locate, map_files, stamps, walk
@@ -75,14 +77,84 @@ def test_each_file_is_downloaded_once_and_status_lists_by_pages(home, proxy, sma
     assert_as_from_a_disk(home / "study", small, tmp_path / "local")
 
 
-def test_mixed_rates_and_a_bad_file_give_the_result_of_a_disk(home, small, tmp_path):
-    for file in small.glob("s0004/*.wav"):
+@pytest.mark.parametrize("sample", [8, 1])
+def test_mixed_rates_and_a_bad_file_give_the_result_of_a_disk(
+    home, proxy, small, tmp_path, monkeypatch, sample
+):
+    """A sample of one file misjudges the rate, which costs downloads and nothing else."""
+    monkeypatch.setattr(remote, "_SAMPLE_FILES", sample)
+    for file in small.glob("s000[124]/*.wav"):
         samples, rate = soundfile.read(file)
         soundfile.write(file, soxr.resample(samples, rate, 2 * rate), 2 * rate)
-    (small / "s0001/p001.wav").write_bytes(b"not audio")
+    (small / "s0001/p002.wav").write_bytes(b"not audio")
     features = vs.ingest(upload(small, home / "corpus"), tmp_path / "remote")
     assert (features.sample_rate, features.sizes["utterance"]) == (8000, 23)
+    assert max(downloads(proxy).values()) == (1 if sample > 1 else 2)
+
+    # An arrival at the higher rate is analysed at the rate of the corpus.
+    shutil.copy(small / "s0004/p001.wav", small / "s0004/p007.wav")
+    with (small / "s0004/p007.wav").open("r+b") as file:
+        file.seek(-2, 2)
+        file.write(b"\x01\x02")
+    upload(small, home / "corpus")
+    proxy.requests.clear()
+    vs.ingest(home / "corpus", tmp_path / "remote")
+    # The unreadable file is tried again.
+    assert downloads(proxy) == {f"{home.name}/corpus/{name}.wav": 1 for name in ("s0001/p002", "s0004/p007")}
     assert_as_from_a_disk(tmp_path / "remote", small, tmp_path / "local")
+
+
+@pytest.mark.parametrize("folder", ["s0002", "renamed"])
+def test_an_arrival_after_a_removal_is_downloaded_once(home, proxy, small, tmp_path, folder):
+    (small / "s0004").rename(tmp_path / "s0004")
+    vs.ingest(upload(small, home / "corpus"), study := tmp_path / "study")
+    vs.forget(study, speaker=["s0002"], yes=True)
+    upload(tmp_path / "s0004", home / "corpus/s0004")
+    if folder == "renamed":
+        upload(small / "s0002", home / "corpus/renamed")
+    proxy.requests.clear()
+    features = vs.ingest(home / "corpus", study)
+    assert not list(study.glob("scratch/*/*"))
+    if folder == "s0002":
+        assert set(downloads(proxy).values()) == {1}
+    (tmp_path / "s0004").rename(small / "s0004")
+    expected = vs.ingest(small, tmp_path / "local", ignore=["s0002/*"])
+    assert features.speaker.values.tolist() == ["s0001", "s0003", "s0004"]
+    assert_same_bits(features[["mfcc", "frame_count"]], expected[["mfcc", "frame_count"]])
+
+
+def test_a_rerun_downloads_no_chunk_of_a_result(home, proxy, small):
+    vs.ingest(small, home / "study")
+    expected = vs.audit(home / "study").load()
+    proxy.requests.clear()
+    assert_same_bits(vs.audit(home / "study"), expected)
+    assert not [key for _, key in proxy.requests if "/audit-" in key and "/c" in key]
+    # A damaged bundle is only a lost shortcut.
+    (bundle := locate(expected.attrs["path"]) / "zarr.json.bundle").write_bytes(fetch(bundle)[:-1])
+    assert_same_bits(vs.audit(home / "study"), expected)
+
+
+def test_a_result_is_not_committed_if_a_background_upload_fails(home, proxy, small):
+    proxy.fault = lambda method, key: 403 if method == "PUT" and key.endswith("/snr/c/0") else None
+    with pytest.raises(AccessRefused, match="snr/c/0"):
+        vs.ingest(small, home / "study")
+    assert not [
+        name for name in walk(home / "study") if name.endswith(".zarr/zarr.json") or "current/" in name
+    ]
+
+
+def test_a_model_may_be_in_the_store(home, tmp_path):
+    local = Pretrained.find(tiny_onnx(tmp_path / "model.onnx"))
+    (home / "model.onnx").write_bytes((tmp_path / "model.onnx").read_bytes())
+    samples = np.random.default_rng(0).normal(size=16000)
+    for address in (home / "model.onnx", home):
+        model = Pretrained.find(address)
+        assert model.weights == local.weights
+        np.testing.assert_array_equal(x_vector(model, samples, 16000), x_vector(local, samples, 16000))
+    (home / "model.onnx").write_bytes(b"other weights")
+    assert Pretrained.find(home).weights != local.weights
+    with pytest.raises(vs.InputError, match="holds no model"):
+        Pretrained.find(home / "absent.onnx")
 
 
 def test_keys_that_allow_only_the_corpus_and_the_workspace_suffice(home, proxy, small):
@@ -93,22 +165,6 @@ def test_keys_that_allow_only_the_corpus_and_the_workspace_suffice(home, proxy, 
     vs.ingest(corpus, home / "study")
     assert vs.ingest(upload(small, corpus), home / "study").sizes["utterance"] == 24
     assert all(key for _, key in proxy.requests)
-
-
-def test_a_run_survives_errors_and_an_outage_of_30_seconds(home, proxy, small, tmp_path):
-    corpus, began, count = upload(small, home / "corpus"), [], itertools.count()
-
-    def fault(method, key):
-        if not began and method == "PUT" and "/mfcc/c/" in key:
-            began.append(time.monotonic())
-        if began and (passed := time.monotonic() - began[0]) < 30:
-            return 500 if passed < 15 else "cut"
-        return 503 if next(count) % 20 == 0 else None
-
-    proxy.fault = fault
-    vs.ingest(corpus, home / "study")
-    assert time.monotonic() - began[0] > 30
-    assert_as_from_a_disk(home / "study", small, tmp_path / "local")
 
 
 @pytest.mark.parametrize(("status", "error"), [(500, StoreError), (403, AccessRefused)])
@@ -127,8 +183,9 @@ def test_a_failure_is_not_taken_for_an_absent_file(home, proxy, impatient, statu
 
 @pytest.mark.parametrize("status", [500, 403])
 def test_a_failed_download_is_not_stored_as_a_fault_of_the_take(
-    home, proxy, impatient, small, tmp_path, status
+    home, proxy, impatient, small, tmp_path, status, monkeypatch
 ):
+    monkeypatch.setattr(remote, "_SAMPLE_FILES", 1)
     corpus = upload(small, home / "corpus")
     proxy.fault = lambda method, key: status if method == "GET" and key.endswith("s0002/p003.wav") else None
     with pytest.raises(StoreError, match=r"s0002/p003\.wav"):

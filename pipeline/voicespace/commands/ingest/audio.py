@@ -22,6 +22,7 @@ from voicespace.commands.ingest.options import LOWEST_RATE
 from voicespace.data.audio import read_again, read_clips
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
+from voicestore import snapshots
 from voicestore.archives import BadMember
 from voicestore.errors import StaleResult
 from voicestore.files import content_hash, locate, map_files, open_bytes, stamps, write_plainly, zip_members
@@ -116,7 +117,9 @@ class AudioFiles:
         Only the files of `paths` are checked, by size and modification time. The error is not raised.
         """
         files = files_of(paths).drop_duplicates()
-        if len(changed := files[self._look_up(files).stamp != stamps(system_names(files))]):
+        with snapshots.using(None):
+            changed = files[self._look_up(files).stamp != stamps(system_names(files))]
+        if len(changed):
             return StaleResult(
                 f"{changed.iloc[0]} changed while it was being read. Run `voicespace ingest` again."
             )

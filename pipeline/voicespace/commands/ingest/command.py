@@ -38,7 +38,7 @@ from voicestore.inputs.tables import system_allocator
 from voicestore.store import schema
 from voicestore.store.decisions import FILING, MERGE, REMOVAL, Decisions, as_rows
 from voicestore.store.filing import Filing, refile
-from voicestore.store.people import Person
+from voicestore.store.people import Person, id_hash
 from voicestore.store.subjects import Subjects, read_arrivals, record_arrivals
 from voicestore.store.utterances import column, ids_of, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
@@ -71,7 +71,14 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     listing_hash = "" if options.preview else sources.listing_hash()
     corpus = sources.read()
     removed = Person((), ())
-    if existing and len(existing.decisions.standing(REMOVAL)):
+    first_pass = FirstPass(None if options.preview else place, options, VERSION)
+    if existing and len(removals := existing.decisions.standing(REMOVAL)):
+        # Takes under a removed person's id are hashed, but not analysed.
+        hashes = " ".join(removals.text).split()
+        is_removed = corpus.takes.speaker.isin([each for each in corpus.speakers if id_hash(each) in hashes])
+        earlier = first_pass.read(
+            clips_to_analyse(corpus, options)[~is_removed].reset_index(drop=True), earlier
+        )
         seen = AudioFiles.of(corpus, earlier).seen
         earlier = replace(earlier, files=earlier.files | seen)
         removed, recognised = leave_out_removed(corpus, existing, seen)
@@ -84,12 +91,9 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     answers = read_answers(locate(options.corrections), options.encoding) if options.corrections else None
     decisions = existing.decisions if existing and not options.reset else Decisions(as_rows())
     is_corrected = not decisions.standing(MERGE, FILING).empty
-    first_pass = FirstPass()
     if not options.preview:
         _check_before_reading_audio(corpus, options)
-    if place and not options.preview:
-        first_pass = FirstPass.run(clips_to_analyse(corpus, options), earlier, options, place.root, VERSION)
-        earlier = replace(earlier, files=earlier.files | first_pass.hashed) if first_pass.batches else earlier
+    earlier = first_pass.read(clips_to_analyse(corpus, options), earlier)
     # A preview hashes the audio only to find what earlier corrections were about.
     files = AudioFiles.of(corpus, earlier) if is_corrected or answers or not options.preview else None
     if answers or is_corrected:

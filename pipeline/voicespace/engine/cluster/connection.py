@@ -215,15 +215,16 @@ def run(
             results[index] = result
             advance()
 
-        try:
-            is_large = len(calls) > MOST_TASKS_ON_THREADS and cores() > 1
-            if connection and (connection.uses_workers or is_large):
+        is_large = len(calls) > MOST_TASKS_ON_THREADS and cores() > 1
+        if connection and (connection.uses_workers or is_large):
+            snapshots.flush()
+            try:
                 connection.start().run(calls, keep, needs)
-            elif len(calls) == 1:
-                keep(0, calls[0]())
-            else:
-                run_on_threads(calls, keep)
-        finally:
-            # Tasks write without the command's snapshot.
-            snapshots.refresh()
+            finally:
+                # Workers write without the command's snapshot.
+                snapshots.refresh()
+        elif len(calls) == 1:
+            keep(0, calls[0]())
+        else:
+            run_on_threads(calls, keep)
     return [results[index] for index in range(len(calls))]

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from voicestore import snapshots
 from voicestore.errors import ClusterError
 from voicestore.version import __version__
 
@@ -128,12 +129,20 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
 
     The first error stops the remaining calls.
 
-    That error is raised once the running calls have ended. There is at most one thread a core.
+    That error is raised once the running calls have ended. There is one thread a core, or two if the
+    command waits for an object store.
     """
     from multiprocessing.pool import ThreadPool
 
-    # OpenMP keeps a limit for each thread.
-    with ThreadPool(min(len(calls), cores()), lambda: _thread_pools().limit(limits=1)) as pool:
+    snapshot = snapshots.current.get()
+
+    def prepare_thread() -> None:
+        # OpenMP keeps a limit for each thread.
+        _thread_pools().limit(limits=1)
+        snapshots.current.set(snapshot)
+
+    most = cores() * (2 if snapshot and snapshot.listings else 1)
+    with ThreadPool(min(len(calls), most), prepare_thread) as pool:
         try:
             for finished in pool.imap_unordered(lambda k: (k, calls[k]()), range(len(calls))):
                 keep(*finished)

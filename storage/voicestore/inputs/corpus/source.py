@@ -176,7 +176,7 @@ class CorpusFiles:
         self.frame = given if isinstance(given, pd.DataFrame) else None
         path = locate("DataFrame") if isinstance(given, pd.DataFrame) else given
         text = posix_path(path)
-        is_file = bool(stamps([text])[0])
+        is_file = not path.is_dir() and bool(stamps([text])[0])
         # A zip file counts as a folder.
         is_zipped = zip_members([f"{text}/"]) and (
             any(files_and_members(text)) or text[-4:].lower() == ".zip"
