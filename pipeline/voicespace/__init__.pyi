@@ -168,7 +168,7 @@ def decide(
     Args:
         workspace: The study's folder, or an s3:// address.
         tables: Tables from `check`, `audit` or the report, or your own rows with the columns `action` (merge,
-            move, drop, keep or retake) and `path` or `speaker`.
+            move, drop, keep, retake or cut) and `path` or `speaker`.
         encoding: The tables' encoding. Default: UTF-8, UTF-16 or cp1252.
 
     Returns:
@@ -533,6 +533,7 @@ def ingest(
     | None = None,
     pattern: str | None = None,
     ignore: Sequence[str] = (),
+    cut: Sequence[str] = (),
     speakers: str | PathLike[str] | UPath | None = None,
     prompts: str | PathLike[str] | UPath | None = None,
     corrections: str | PathLike[str] | UPath | None = None,
@@ -561,6 +562,7 @@ def ingest(
             libritts, multilinguallibrispeech, vctk, timit, voxceleb, speechcommands.
         pattern: The fields in each path, as in '{speaker}_{prompt}_*'.
         ignore: Leave out the files and folders that match.
+        cut: Cut the long recordings that match into a take for each prompt.
         speakers: A row for each speaker. Default: the corpus's own.
         prompts: Columns `prompt` and `text`. Default: the corpus's own.
         corrections: A table of answers, to apply as `decide` does.

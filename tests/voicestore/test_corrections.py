@@ -101,7 +101,7 @@ def test_a_suggestion_about_someone_who_left_is_passed_over(tmp_path):
     ("row", "message"),
     [
         ("perhaps,merge,1001,1002", "line 2: apply is perhaps"),
-        ("yes,join,1001,1002", "Write merge, move, drop, keep or retake"),
+        ("yes,join,1001,1002", "Write merge, move, drop, keep, retake or cut"),
         ("yes,move,1001,1002", "a move needs a cell under path"),
         ("yes,merge,1001,10O2", "has no speaker 10O2"),
         ("yes,drop,,,1001/c.wav", "has no take 1001/c.wav"),

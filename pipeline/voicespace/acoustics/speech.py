@@ -91,7 +91,7 @@ def activity(samples: Floats, rate: int, power: Floats) -> Activity:
     quiet = ranked.searchsorted(_OVER_NOISE * ranked[len(ranked) // 30], "right")
     noise = ranked[quiet // 2]
     peak = ranked[-1 - len(ranked) // 100]
-    mask = _merge_into_phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
+    mask = merge_into_phrases(smooth > max(_OVER_NOISE * noise, peak / 10 ** (_WEAKEST_DB / 10))) & live
     span = speech_span(mask & (smooth > peak / 10 ** (_EDGE_DB / 10)))
     mask[: span.start] = mask[span.stop :] = False
     speech = plain[mask].sum() / max(np.count_nonzero(mask), 1) - noise
@@ -148,7 +148,7 @@ def detect_speech(power: Floats) -> Detected:
         floor = ranked[len(ranked) // 20]
         peak = ranked[-1 - len(ranked) // 100]
         threshold = max(floor + max(_LEAST_RISE_DB, _SHARE_OF_RANGE * (peak - floor)), peak - _DEEPEST_DB)
-        mask = _merge_into_phrases(level > threshold) & live
+        mask = merge_into_phrases(level > threshold) & live
         spoken = total[mask]
         snr = float(10 * np.log10(spoken.sum() / len(spoken)) - floor) if len(spoken) else 0.0
         return Detected(mask, snr)
@@ -171,7 +171,7 @@ def has_sound(power: Floats) -> Mask:
 
 
 @kernel
-def _merge_into_phrases(loud: Mask) -> Mask:
+def merge_into_phrases(loud: Mask) -> Mask:
     """Fill short gaps between loud frames and remove short bursts, in place, and return the mask.
 
     Gaps of up to `_LONGEST_CLOSURE` frames are filled. A phrase with at most `_LONGEST_CLICK` loud frames is

@@ -1,5 +1,6 @@
 """`decide`: apply a person's answers."""
 
+import logging
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -10,7 +11,10 @@ from voicespace.engine.options import Flag, Locations, Options, WorkspaceFolder,
 from voicespace.reading import decision_table
 from voicestore.files import locate
 from voicestore.inputs.corrections import read_answers
+from voicestore.store.decisions import CUT
 from voicestore.store.workspace import Workspace
+
+log = logging.getLogger("voicespace")
 
 
 class DecideOptions(Options):
@@ -21,7 +25,7 @@ class DecideOptions(Options):
         Locations,
         Flag(
             "Tables from `check`, `audit` or the report, or your own rows with the columns `action` (merge, "
-            "move, drop, keep or retake) and `path` or `speaker`.",
+            "move, drop, keep, retake or cut) and `path` or `speaker`.",
             "TABLE...",
             positional=True,
             path=True,
@@ -49,6 +53,8 @@ def decide(options: DecideOptions) -> pd.DataFrame:
     paths: list[Any] = listed(options.tables)
     tables = [read_answers(locate(path), options.encoding) for path in paths]
     added = record_answers(workspace, tables, "decide")
+    if (added.question == CUT).any():
+        log.warning("Corrected cuts take effect at the next `voicespace ingest`, which reads their audio.")
     shown = decision_table(workspace).loc[added.index]
     rows = [row for table in tables for row in table.rows.values()]
     shown.attrs = {"rows": len(rows), "unanswered": sum(not row.apply for row in rows)}

@@ -22,7 +22,7 @@ from voicestore.files import locate
 from voicestore.ids import Ids, key
 from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id, read_answers
 from voicestore.outputs.writer import Writer
-from voicestore.store.decisions import FILING, MERGE, QUALITY, REMOVAL, RESET, Decisions, as_rows
+from voicestore.store.decisions import CUT, FILING, MERGE, QUALITY, REMOVAL, RESET, Decisions, as_rows
 from voicestore.store.filing import refile
 from voicestore.store.people import id_hash
 from voicestore.store.subjects import Subjects
@@ -145,7 +145,43 @@ class AnswerLoader:
         rows["key"] = rows.key.mask(rows.key.duplicated(), -1)
         for role in ("speaker", "other"):
             rows[f"{role}_takes"] = self.subjects.takes_of(rows[role]).to_numpy()
-        return self.subjects.with_readings(rows)
+        return pd.concat([self.subjects.with_readings(rows), self.cut_rows()], ignore_index=True)
+
+    def cut_rows(self) -> pd.DataFrame:
+        """Return the log's new rows for the corrected cuts, each tied to its file's hash and its line.
+
+        Raises:
+            InputError: A row's path names no recording, or several.
+        """
+        earlier = self.decisions.rows[self.decisions.rows.question == CUT]
+        standing = {(row["audio"], key(row["text"])): row for row in earlier.to_dict("records")}
+        entries = {}
+        for where, row in self.table.rows.items():
+            if row.action != "cut" or not row.apply or self._names_removed(row, []):
+                continue
+            takes = self.subjects.takes.iloc[self.subjects.by_path(replace(row, start=None, end=None))]
+            files = takes[takes.audio != ""].drop_duplicates("audio")
+            # A row that was loaded before does not apply to a new recording under the old name.
+            before = earlier.audio[(earlier.wording == row.wording) & (earlier.table == self._source)]
+            if len(before) and not files.audio.isin(before).any():
+                continue
+            if len(files) != 1:
+                raise InputError(f"{where}: {row.path} names {len(files)} recordings. Correct the path.")
+            entry: Row = {name: files[name].item() for name in ("speaker", "path", "audio")}
+            entry |= {"verdict": "cut" if row.apply == "yes" else "auto", "start": row.start, "end": row.end}
+            entry |= {"question": CUT, "action": "cut", "text": row.prompt, "note": row.note}
+            entry |= {"table": self._source, "saved": self.table.saved, "wording": row.wording}
+            entries[entry["audio"], key(row.prompt)] = entry
+        return as_rows(
+            [
+                entry | {"key": old["key"] if old else -1}
+                for about, entry in entries.items()
+                if not (old := standing.get(about))
+                or (
+                    old["saved"] <= entry["saved"] and any(old[n] != entry[n] for n in ("verdict", "wording"))
+                )
+            ]
+        )
 
     def _with_answered_faults(self, subject: Subject, question: str) -> list[Subject]:
         """Return the subject and, for a whole take's quality, each of its faults that has its own answer."""
@@ -166,7 +202,7 @@ class AnswerLoader:
         Rows about people whom `forget` removed are omitted. See `may_be_retyped` for the one case in which
         earlier subjects are not kept.
         """
-        rows = {where: row for where, row in self.table.rows.items() if row.apply}
+        rows = {where: row for where, row in self.table.rows.items() if row.apply and row.action != "cut"}
         named = {}
         for where, row in rows.items():
             named[where] = self._resolve_subjects(row, where)

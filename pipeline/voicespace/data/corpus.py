@@ -14,6 +14,8 @@ from typing import Annotated
 import langcodes
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
 from pydantic import AfterValidator
 
@@ -39,7 +41,7 @@ _FROM_FEATURES = {
 }
 # The columns of `Corpus.takes` that users see. No other column may have one of these names.
 _PUBLIC = ("take", "path", *_FROM_FEATURES, "speech", "flag", "used", "unused")
-_LANGUAGE_HEADERS = ("language", "lang", "locale")
+LANGUAGE_HEADERS = ("language", "lang", "locale")
 # Multilingual LibriSpeech names the language only in its folder.
 _MLS_FOLDER = r"/mls_(dutch|english|french|german|italian|polish|portuguese|spanish)(?:_opus)?/"
 # The columns that suffice to choose takes and to read their frames.
@@ -325,6 +327,23 @@ def has_speech(takes: pd.DataFrame) -> "pd.Series[bool]":
     return (takes.speech_frames > 0) & ~takes.not_speech
 
 
+def is_uncut(takes: pd.DataFrame) -> "pd.Series[bool]":
+    """Return which takes are far longer than a prompt, and so seem to hold many prompts.
+
+    A take with a text is judged by the text's length. A take of no known prompt is judged by the corpus's
+    prompts, and only if its speaker has read fewer prompts than is usual, since it may be free speech.
+    """
+    has_text = takes.text != ""
+    readers = takes.groupby("prompt").speaker.transform("nunique")
+    is_prompt = has_text | ((takes.prompt != "") & (2 * readers > takes.speaker.nunique()))
+    letters = pd.Series(pc.binary_length(pa.array(takes.text)), takes.index).where(has_text)
+    is_over_text = takes.speech > 4 * letters * (takes.speech / letters).median() + 5
+    is_over_prompts = takes.speech > 3 * takes.speech[is_prompt].quantile(0.9)
+    counts = is_prompt.groupby(takes.speaker).sum()
+    lacks_prompts = takes.speaker.map(counts) < counts[counts > 0].median()
+    return is_over_text | (is_over_prompts & ~is_prompt & lacks_prompts)
+
+
 def one_take_each(takes: pd.DataFrame) -> pd.DataFrame:
     """Return one take with speech for each speaker and prompt: the first, preferring unflagged takes.
 
@@ -348,9 +367,9 @@ def join_own_columns(measured: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
 def _language_columns(table: pd.DataFrame) -> list[str]:
     """Return the names of a table's columns that state a language, in order of preference.
 
-    These are the columns named as in `_LANGUAGE_HEADERS`, in upper or lower case.
+    These are the columns named as in `LANGUAGE_HEADERS`, in upper or lower case.
     """
-    return [name for header in _LANGUAGE_HEADERS for name in table.columns if name.lower() == header]
+    return [name for header in LANGUAGE_HEADERS for name in table.columns if name.lower() == header]
 
 
 def _kinds_with_take_columns(*, verdicts: bool) -> list[str]:

@@ -45,6 +45,7 @@ class Sources:
             ignore=settings["ignore"],
             speakers=locate(speakers) if speakers else None,
             prompts=locate(prompts) if prompts else None,
+            will_cut=bool(settings.get("cut")),
         )
 
     def listing_hash(self) -> str:

@@ -23,6 +23,7 @@ from voicestore.inputs.tables import Table, number, per_value, read_table, truth
 _NEEDS: dict[str, list[tuple[str, ...]]] = {
     "merge": [("speaker",), ("to",)],
     "move": [("path",), ("to",)],
+    "cut": [("path",), ("prompt",), ("start",), ("end",)],
     **{action: [("path", "speaker", "id")] for action in ("drop", "keep", "retake")},
 }
 _ANSWERS = {True: "yes", False: "no", None: ""}
@@ -39,7 +40,8 @@ class Correction:
     Attributes:
         apply: `yes`, `no`, or "" while the row is unanswered.
         action: `merge` gives all takes of `speaker` to `to`, and `move` gives it one take. `drop` leaves a
-            take out, `retake` asks for it to be recorded again, and `keep` accepts it.
+            take out, `retake` asks for it to be recorded again, and `keep` accepts it. `cut` gives the
+            `start` and `end` of a `prompt` in a long recording.
         path: The take's audio file, or the end of its path.
         start: With `end` and `channel`, which take of the file. None stands for all.
         score: The score of the audit that suggested the row. A row that a person added has none.
@@ -186,7 +188,8 @@ def _parse_row(cells: dict[str, str], where: str) -> Correction:
         return Correction("", action, id=cells["id"], decided=cells["decided"])
     if action not in _NEEDS:
         raise InputError(
-            f"{where}: the action is {cells['action'] or 'blank'}. Write merge, move, drop, keep or retake."
+            f"{where}: the action is {cells['action'] or 'blank'}. "
+            "Write merge, move, drop, keep, retake or cut."
         )
     blank = [" or ".join(names[:2]) for names in _NEEDS[action] if not any(cells[name] for name in names)]
     if answer == "yes" and blank:

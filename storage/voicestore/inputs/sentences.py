@@ -9,6 +9,7 @@ import os
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -17,6 +18,7 @@ from upath import UPath
 
 from voicestore.errors import InputError
 from voicestore.files import PathLike, locate, read_text
+from voicestore.ids import tidy
 from voicestore.inputs.corpus.manifest import PROMPT, TEXT
 from voicestore.inputs.corpus.records import frame_table
 from voicestore.inputs.tables import read_table
@@ -27,6 +29,18 @@ STRUCK = "struck_prompt"
 
 _COPIES = 4
 _ENTRY = re.compile(r"([^:]+):([0-9a-f]{10}):([\w=-]*)")
+
+# The full stop of an initial or a title ends no sentence.
+_NOT_A_TITLE = "".join(
+    rf"(?<!\b{title})"
+    for title in ["[A-HJ-Z]", "Mr", "Mrs", "Ms", "Dr", "St", "Prof", "Sr", "Sra", "Mme", "Mlle", "Nr"]
+)
+_SENTENCE_END = re.compile(
+    rf"""(?: (?:{_NOT_A_TITLE}\. | [!?…\u061f\u0964\u06d4]) (?:["'”’)\]] | \s?»)* \s(?!»)
+          | [\u3002\uff01\uff1f] [」』”]* )  # Chinese and Japanese leave no space.
+    (?=\W*(?P<next>\w))""",
+    re.VERBOSE,
+)
 
 Sentences = PathLike | pd.DataFrame | Sequence[str]
 
@@ -74,6 +88,35 @@ def read_sentences(source: Sentences, encoding: str | None = None) -> pd.DataFra
             raise InputError(f"{table.name}: the cost of '{text}' is '{cost}'. Give a number above zero.")
         rows["cost"] = costs
     return rows[has_text].reset_index(drop=True)
+
+
+def read_script(path: UPath, encoding: str | None) -> pd.DataFrame:
+    """Return the `prompt` and `text` of each line of a table, in the order in which they are read aloud.
+
+    Struck prompts may have been recorded, so they are included, with `yes` in the column `STRUCK`.
+    """
+    table = read_table(path, encoding, expect=(*PROMPT, *TEXT))
+    prompts = table.text((*PROMPT, "id", "name", "utterance"), "")
+    script = pd.DataFrame({"prompt": prompts, "text": table.text(TEXT)}, dtype="str")
+    script = script[(script.text != "") & ((script.prompt == "") | ~script.prompt.duplicated())]
+    history = read_history(table.text([HISTORY], ""), path)
+    if struck := {name: used.text for name, used in history.items() if used.text and name not in prompts}:
+        is_sorted = script.prompt.is_monotonic_increasing
+        added = pd.DataFrame({"prompt": list(struck), "text": list(struck.values()), STRUCK: "yes"})
+        script = pd.concat([script, added]).fillna("")
+        script = script.sort_values("prompt") if is_sorted else script
+    return script.reset_index(drop=True)
+
+
+def split_sentences(text: str) -> list[str]:
+    """Split running text into sentences. A line break ends one, unless the text's lines are wrapped."""
+    following = re.findall(r"\S[ \t]*\n[ \t]*(\w)", text)
+    is_wrapped = 3 * sum(map(str.islower, following)) > len(following) and _SENTENCE_END.search(text)
+    sentences = []
+    for paragraph in map(tidy, re.split(r"\n\s*\n" if is_wrapped else r"\n", text)):
+        ends = [end.end() for end in _SENTENCE_END.finditer(paragraph) if not end["next"].islower()]
+        sentences += [paragraph[start:end].strip() for start, end in pairwise([0, *ends, None])]
+    return [sentence for sentence in sentences if any(map(str.isalnum, sentence))]
 
 
 def _join_list(cell: Any) -> Any:

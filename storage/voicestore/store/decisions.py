@@ -25,6 +25,7 @@ from voicestore.files import fetch, map_files, write_atomically
 MERGE = "merge"  # Are two ids one person? merge or keep.
 FILING = "filing"  # Does a take, or a whole speaker, belong where it was filed? move, drop or keep.
 QUALITY = "quality"  # Must a take or a prompt be recorded again? retake or keep.
+CUT = "span"  # Where in a long recording is the line in `text` read? cut, or auto.
 IDS = "ids"  # Is an id one person, although its takes differ widely? keep.
 PANEL = "panel"  # Which panel of a split has a person? The panel's name.
 TEXT = "text"  # Which panel of a split has a text? The panel's name.

@@ -34,8 +34,8 @@ Fate = Literal["kept", "rewritten", "emptied", "deleted"]
 _CONVERSION_KINDS = ("world", "model", "experiment", "evaluation")
 # The kinds that have a row for each take of `features`, in its order.
 _ALONG_FEATURES = ("features", "measures", "columns", "labels")
-# The kinds that a trained model computes from each take alone, with the variable that names the take.
-_BY_CONTENT = {"embeddings": "content_key", "transcripts": "pair"}
+# The kinds that are computed from each take or file alone, with the variable that names it.
+_BY_CONTENT = {"embeddings": "content_key", "transcripts": "pair", "cuts": "cut_key"}
 # The attributes in which an id could occur only by chance.
 _STRUCTURAL = ("name", "kind", "inputs", "coordinates", "speaker_columns", "take_columns")
 
@@ -271,7 +271,8 @@ class Removal:
             name: ~column(result, name).isin(self.ids) for name in ("speaker", "other") if name in dataset
         }
         if kind in _BY_CONTENT:
-            staying = self.features.read("content_key")[stays] if self.features else np.empty(0)
+            identity = "audio_stamp" if kind == "cuts" else "content_key"
+            staying = self.features.read(identity)[stays] if self.features else np.empty(0)
             keys = column(result, _BY_CONTENT[kind]).str.extract(r"^([0-9a-f/]+)", expand=False)
             keep[result.dims(_BY_CONTENT[kind])[0]] = keys.isin(staying)
         elif kind in _ALONG_FEATURES:

@@ -115,6 +115,14 @@ SCHEMA: dict[str, dict[str, Variable]] = {
         "random_imbalance": real("", "their mean imbalance"),
     },
     # The results of `ingest`.
+    "cuts": {
+        "cut_key": text("cut", "hash of the long recording, a colon, and a hash of its script and language"),
+        "cut_line": index("cut", "line of the script, from 0; -1 in a row that only says the file was read"),
+        "cut_start": real("cut", "start of the line's last reading, before any correction", "s"),
+        "cut_end": real("cut", "its end", "s"),
+        "cut_channel": short("cut", "channel of the file, from 0"),
+        "cut_doubt": text("cut", "why the cut is doubtful; empty if it is not"),
+    },
     "features": {
         "mfcc": single("frame coefficient", "mel-frequency cepstrum; NaN between utterances"),
         **RAGGED,
@@ -578,7 +586,9 @@ SCHEMA: dict[str, dict[str, Variable]] = {
 }
 # The command that makes a kind, where their names differ.
 MADE_BY = {
-    **dict.fromkeys(("features", "speakers", "measures", "columns", "corrections", "labels"), "ingest"),
+    **dict.fromkeys(
+        ("cuts", "features", "speakers", "measures", "columns", "corrections", "labels"), "ingest"
+    ),
     **dict.fromkeys(("inspection", "transcripts", "overruled"), "check"),
     **dict.fromkeys(("embeddings", "uncertainty"), "distances"),
     **dict.fromkeys(("descriptions", "copies", "leaks"), "audit"),

@@ -10,9 +10,11 @@ from voicespace import checking
 from voicespace.acoustics import speech
 from voicespace.acoustics.alignment import STEP
 from voicespace.acoustics.arrays import Integers, components, robust_deviation
+from voicespace.acoustics.cutting import DOUBTFUL
 from voicespace.acoustics.mfcc import BANDS, FRAME_RATE
 from voicespace.commands.check.measuring import TIMBRE
 from voicespace.data.copies import is_cut_short
+from voicespace.data.corpus import is_uncut
 from voicespace.data.retakes import ANOTHER_TEXT, NO_SPEECH, natural_order
 
 
@@ -282,10 +284,12 @@ def _speech_rules(takes: pd.DataFrame) -> list[Rule]:
 
 
 def _text_rules(takes: pd.DataFrame) -> list[Rule]:
-    """Return the rules for takes that are another text or another take."""
+    """Return the rules for takes that are badly cut, another text or another take."""
     is_copy = takes.copy_of != ""
     least = np.minimum(checking.SUPPORT_SHARE * takes.support.quantile(0.75), checking.AMPLE_SUPPORT)
     return [
+        Rule(takes.ingest_flag.str.startswith(DOUBTFUL), "{ingest_flag}"),
+        Rule(is_uncut(takes), "long recording: {duration:.0f} s is far more than a prompt; see ingest --cut"),
         Rule(takes.is_rivals & is_copy, ANOTHER_TEXT + ": a copy, the same recording as {copy_of}"),
         Rule(takes.is_rivals, ANOTHER_TEXT + ": it sounds like {sounds_like}"),
         Rule(takes.support < least, ANOTHER_TEXT + ': the recogniser heard "{heard}"'),

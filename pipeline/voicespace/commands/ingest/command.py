@@ -8,6 +8,7 @@ import pyarrow as pa
 import xarray as xr
 
 from voicespace.commands.ingest.audio import AudioFiles, audio_folder
+from voicespace.commands.ingest.cutting import cut_listing, find_recordings
 from voicespace.commands.ingest.features import (
     VERSION,
     Extraction,
@@ -20,7 +21,7 @@ from voicespace.commands.ingest.labels import Labelling
 from voicespace.commands.ingest.options import IngestOptions, fill_from_last_run, options_to_store
 from voicespace.commands.ingest.remote import FirstPass
 from voicespace.data.answers import AnswerLoader, record_answers
-from voicespace.data.corpus import Corpus
+from voicespace.data.corpus import Corpus, is_uncut
 from voicespace.data.crowds import crowd_warning
 from voicespace.data.listing import Sources, ingested_listing_hash, leave_out_removed
 from voicespace.data.placements import Choices
@@ -64,6 +65,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     corpora, place = _corpora_and_workspace(options)
     existing = place if place and (place.root / MARKER).is_file() else None
     earlier = existing.watched("features") if existing else Watched()
+    new_globs = options.cut
     if existing and not options.reset:
         options = fill_from_last_run(options, existing, earlier)
     # Everything that a user wrote is read before anything is computed or written.
@@ -93,6 +95,13 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     is_corrected = not decisions.standing(MERGE, FILING).empty
     if not options.preview:
         _check_before_reading_audio(corpus, options)
+    recordings = find_recordings(corpus, options.cut, new_globs)
+    if len(recordings) and place and not options.preview:
+        long_files = AudioFiles.of(replace(corpus, takes=recordings), earlier)
+        earlier = replace(earlier, files=earlier.files | long_files.seen)
+        cut_listing(corpus, recordings, long_files, answers, options, place)
+    elif len(recordings):
+        corpus.notices.append(f"{len(recordings)} recordings will be cut. A preview counts each as one take.")
     earlier = first_pass.read(clips_to_analyse(corpus, options), earlier)
     # A preview hashes the audio only to find what earlier corrections were about.
     files = AudioFiles.of(corpus, earlier) if is_corrected or answers or not options.preview else None
@@ -132,6 +141,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     extraction = Extraction(corpus, files, options, first_pass.batches)
     features = extraction.result(workspace, watched)
     first_pass.discard()
+    if recordings.empty:
+        workspace.forget("cuts")
     record_arrivals(workspace.root, take_ids(features), column(features, "utterance_speaker"))
     store_measures(workspace, features, files, extraction.measured)
     own_columns = corpus.takes[corpus.columns].iloc[features.read("listed_row")]
@@ -152,8 +163,13 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     workspace = Workspace(workspace.root)
     corrections = record_corrections(workspace, answers, reset=options.reset)
     features = workspace.pointed("features") or features
-    if warning := crowd_warning(Corpus.as_ingested(workspace, features)):
+    ingested = Corpus.as_ingested(workspace, features)
+    if warning := crowd_warning(ingested):
         log.warning("%s", warning)
+    if len(uncut := files.relative(ingested.takes.path[is_uncut(ingested.takes)])):
+        log.warning(
+            "Far longer than one prompt: %s. To cut a recording into takes, give --cut.", some(uncut, 3)
+        )
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(skipped=skipped(corpus), corrections=corrections)
 

@@ -41,7 +41,7 @@ from voicestore.store.workspace import Workspace, remove_own_files
 VERSION = 4
 _FRAME_SHAPES = {"mfcc": (COEFFICIENTS,), "is_speech": ()}
 # The options that do not affect the features, or affect them only through the listing.
-NOT_IN_KEY = ("align", "language", "max_loss", "layout", "pattern", "ignore", "encoding")
+NOT_IN_KEY = ("align", "language", "max_loss", "layout", "pattern", "ignore", "cut", "encoding")
 # The `origin` of frames that are in the earlier result. Other origins are the numbers of tasks.
 _EARLIER = -1
 
@@ -69,6 +69,8 @@ class Extraction:
         self.takes = takes.assign(
             content=files.contents(takes.path), stored=files.relative(takes.path), reason=""
         )
+        if corpus.doubts is not None:
+            self.takes["doubt"] = corpus.doubts
         self.measured = pd.DataFrame(columns=measure_names(), dtype=float)
         self._needs = [locate(file) for file in system_names(takes.path[self.takes.content != ""].iloc[:1])]
         folders = (folder for root in corpus.roots.values() for folder in (root, root.parent))
@@ -268,6 +270,7 @@ class Extraction:
         """
         spectrum = dict(zip(speech.Measures._fields, columns["spectrum"].T, strict=True))
         speaker, speakers = takes.speaker.factorize(sort=True)
+        doubts = takes.get("doubt", "")
         return schema.dataset(
             "features",
             **columns,
@@ -278,7 +281,7 @@ class Extraction:
             **{f"audio_{name}": takes[name] for name in ("start", "end")},
             audio_path=(paths := takes.stored.to_numpy()),
             audio_stamp=takes.content,
-            flag=speech.flags(columns | spectrum, paths, speaker),
+            flag=np.where(doubts != "", doubts, speech.flags(columns | spectrum, paths, speaker)),
             **{f"rejected_{name}": values for name, values in self._rejected_table().items()},
         )
 

@@ -35,6 +35,7 @@ log = logging.getLogger("voicespace")
 LOWEST_RATE = 4000
 
 _DEFAULT_MAX_LOSS = 0.1
+_GLOBS = ("ignore", "cut")
 # The result that each option produces. Once that result is forgotten, so is the option.
 _RESULT_OF = {"speakers": "speakers", "labels": "labels", "align": "labels"}
 
@@ -74,6 +75,7 @@ class IngestOptions(Options):
     layout: str | None = option(None, "The corpus's layout. Default: detected.", "NAME", choices=LAYOUTS)
     pattern: str | None = option(None, "The fields in each path, as in '{speaker}_{prompt}_*'.", "PATTERN")
     ignore: Names = option((), "Leave out the files and folders that match.", "GLOB...")
+    cut: Names = option((), "Cut the long recordings that match into a take for each prompt.", "GLOB...")
     speakers: _Table = option(None, "A row for each speaker. Default: the corpus's own.", "TABLE", path=True)
     prompts: _Table = option(
         None, "Columns `prompt` and `text`. Default: the corpus's own.", "TABLE", path=True
@@ -142,7 +144,7 @@ class IngestOptions(Options):
 def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Watched) -> IngestOptions:
     """Return the options, with each one that is not given taken from the last `ingest`.
 
-    The globs of --ignore accumulate across runs. An empty glob clears the earlier globs.
+    The globs of --ignore and --cut accumulate across runs. An empty glob clears the earlier globs.
 
     Giving --layout or --pattern replaces both. An option is not inherited once its result is forgotten, nor
     is --corrections after a reset. A warning lists the inherited options. `InputError` is raised if an
@@ -164,16 +166,18 @@ def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Wa
     # These say the same thing in two ways, so either replaces both.
     if options.layout is not None or options.pattern is not None:
         last |= {"layout": None, "pattern": None}
-    if "" in options.ignore:
-        options = replace(options, ignore=list(filter(None, options.ignore)))
-        last = last | {"ignore": ()}
+    for name in _GLOBS:
+        if "" in (globs := getattr(options, name)):
+            kept: Any = list(filter(None, globs))
+            options = replace(options, **{name: kept})
+            last = last | {name: ()}
     inherited: dict[str, Any] = {}
     words: list[str] = []
     value: Any
     for field in _remembered_options():
         name = field.name
         given = getattr(options, field.name)
-        if name == "ignore":
+        if name in _GLOBS:
             value = [glob for glob in last.get(name, ()) if glob not in given] or None
         else:
             value = last.get(name) if given is None else None
@@ -187,7 +191,7 @@ def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Wa
                 f"{value} was given as {field.label} before, and is no longer there. Give its new path, or "
                 "forget all earlier options with --reset."
             )
-        inherited[name] = [*value, *given] if name == "ignore" else value
+        inherited[name] = [*value, *given] if name in _GLOBS else value
         words += [field.label, *map(str, listed(value))]
     if words:
         log.warning("As before: %s. --reset forgets earlier options and corrections.", shlex.join(words))

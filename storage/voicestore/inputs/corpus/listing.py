@@ -110,6 +110,7 @@ class Listing:
         listings: Every listing, text and table that was read.
         roots: The folder of each corpus, by its name in the column `corpus`.
         subset: For one part of a corpus, its name, such as `train`.
+        doubts: If long recordings were cut, why each take's cut is doubtful, or "".
     """
 
     layout: str
@@ -124,6 +125,7 @@ class Listing:
     listings: list[str] = field(default_factory=list)
     roots: dict[str, UPath] = field(default_factory=dict)
     subset: str = ""
+    doubts: pd.Series | None = None
 
     @property
     def speakers(self) -> list[str]:

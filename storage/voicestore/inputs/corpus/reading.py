@@ -126,6 +126,7 @@ def read_corpora(
     speakers: UPath | None = None,
     prompts: UPath | None = None,
     need_speakers: bool = True,
+    will_cut: bool = False,
 ) -> Listing:
     """Recognise each corpus's layout and list the takes, by speaker and then by file. No audio is decoded.
 
@@ -133,7 +134,8 @@ def read_corpora(
     pattern applies to each corpus that it matches and that has no listing or published layout.
 
     `speakers` and `prompts` are tables, and default to the corpus's own. Without `need_speakers`, a take
-    whose speaker is not stated gets the speaker "", and folders are not read as speakers.
+    whose speaker is not stated gets the speaker "", and folders are not read as speakers. With
+    `will_cut`, the prompts may all be inside long recordings, and need not match any file.
 
     `layout` names a layout instead of detecting it, `encoding` is that of the text files, and `ignore` holds
     globs of files to leave out. A glob that matches nothing gets a warning. With several corpora, ids become
@@ -141,7 +143,7 @@ def read_corpora(
     columns become numbers.
     """
     tables = [posix_path(table) for table in (speakers, prompts) if table]
-    options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers)
+    options = ReadingOptions(pattern, layout, encoding, ignore, tables, need_speakers, will_cut)
     sources = [CorpusFiles(corpus, options) for corpus in corpora]
     if len(sources) == 1:
         corpus = _read_corpus(sources[0], own_speakers=speakers is None, own_prompts=prompts is None)
@@ -160,7 +162,7 @@ def read_corpora(
     if speakers and len(corpus.takes):
         _add_speakers(corpus, [posix_path(speakers)], encoding)
     if prompts and len(corpus.takes):
-        _add_texts(corpus, prompts, encoding)
+        _add_texts(corpus, prompts, encoding, will_cut)
     _name_further_takes(corpus)
     corpus.name_prompts()
     if len(corpora) > 1:
@@ -198,7 +200,9 @@ def _read_corpus(source: CorpusFiles, *, own_speakers: bool, own_prompts: bool) 
     tables = _find_tables(source, "prompts") if own_prompts else []
     for table in tables:
         is_main = len(tables) == 1 and f"{folder_of(table)}/" == source.prefix
-        _add_texts(corpus, locate(table), source.encoding, "" if is_main else f"{folder_of(table)}/")
+        _add_texts(
+            corpus, locate(table), source.encoding, source.will_cut, "" if is_main else f"{folder_of(table)}/"
+        )
     return corpus
 
 
@@ -753,7 +757,7 @@ def _name_further_takes(corpus: Listing, listed: Collection[str] = ()) -> None:
     takes.loc[rows.index, ["prompt", "text"]] = list(map(rename, rows.prompt, rows.speaker, rows.text))
 
 
-def _add_texts(corpus: Listing, path: UPath, encoding: str | None, folder: str = "") -> None:
+def _add_texts(corpus: Listing, path: UPath, encoding: str | None, will_cut: bool, folder: str = "") -> None:
     """Set the takes' texts from a table with the columns `prompt` and `text`, and mark struck prompts.
 
     A take that has no prompt is matched by its utterance name. The table of a delivery's `folder` may match
@@ -786,10 +790,10 @@ def _add_texts(corpus: Listing, path: UPath, encoding: str | None, folder: str =
     if struck:
         takes[STRUCK] = per_value(keys, lambda prompt: "yes" if prompt in struck else "")
         texts |= {prompt: text for prompt, text in struck.items() if text}
-    if not texts and not struck and not folder:
+    if not (texts or struck or folder or will_cut):
         raise InputError(
             f"{path}: its prompts ({some(names, 3)}) are not the corpus's ({some(prompts, 3)}). "
-            "Ids are text: 007 is not 7."
+            "Ids are text: 007 is not 7. If a recording holds many prompts, give --cut."
         )
     applies = among(keys, text_column(texts)) & (takes.path.str.startswith(folder) | (takes.text == ""))
     takes["text"] = takes.text.mask(applies, per_value(keys, lambda k: texts.get(k, "")))

@@ -129,8 +129,8 @@ def other_patterns(paths: Sequence[str], speakers: Sequence[str] | None = None) 
     return {text: ids for *_, text, ids in sorted(found)}
 
 
-def compile_glob(glob: str) -> re.Pattern[str]:
-    """Compile an `--ignore` glob to a regular expression for the files that it covers.
+def compile_glob(glob: str, flag: str = "--ignore") -> re.Pattern[str]:
+    """Compile the glob of a `flag` to a regular expression for the files that it covers.
 
     It matches a file, or a folder above the file, at any depth. With a leading `/` or `./`, it matches only
     at the top of the corpus.
@@ -145,7 +145,7 @@ def compile_glob(glob: str) -> re.Pattern[str]:
     try:
         return re.compile("".join(pieces) + "(?:/.*)?", re.IGNORECASE | re.DOTALL)
     except re.error as error:
-        raise InputError(f"--ignore '{glob}': {error.msg}. Use *, ?, ** and ranges such as [a-z].") from error
+        raise InputError(f"{flag} '{glob}': {error.msg}. Use *, ?, ** and ranges such as [a-z].") from error
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,7 @@ class ReadingOptions:
     ignore: Sequence[str] = ()
     tables: Sequence[str] = ()
     need_speakers: bool = True
+    will_cut: bool = False
 
 
 class CorpusFiles:
@@ -189,6 +190,7 @@ class CorpusFiles:
         self.tables = options.tables
         self.encoding = options.encoding
         self.need_speakers = options.need_speakers
+        self.will_cut = options.will_cut
         self.pattern = Pattern(options.pattern) if options.pattern is not None else None
         self.layout = options.layout
         self.is_folder = self.frame is None and bool(is_zipped or path.is_dir())
