@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, unit_length
+from voicespace.acoustics.mfcc import COEFFICIENTS
+from voicespace.identity import tuning
 from voicespace.identity.tuning import CLEAR_LEAD, DEVIATIONS, FEWEST_TAKES, LEAST_MIXED_SCORE
 from voicespace.identity.twins import centre_and_spread
-from voicespace.identity.vectors import agreement, speaker_sums
+from voicespace.identity.vectors import DIMS, agreement, speaker_sums
 
 _ROUNDS = 5
 # Below any cosine.
@@ -177,6 +179,18 @@ def two_voices(vectors: Floats) -> TwoVoices | None:
     within = agreement(counts, sums).min()
     across = sums[0] @ sums[1] / counts.prod()
     return TwoVoices(unit_length(sums), float((within - across) / max(within, 0.1)))
+
+
+def is_one_voice(first: Floats, second: Floats) -> bool:
+    """Return whether two sets of `take_vector`s differ only as two microphones or two rooms would."""
+    if min(len(first), len(second)) < tuning.SETUP_TAKES:
+        return False
+    variance = (first.var(axis=0, ddof=1) + second.var(axis=0, ddof=1)) / 2
+    squares = (first.mean(axis=0) - second.mean(axis=0)) ** 2 - variance * (1 / len(first) + 1 / len(second))
+    edge = 2 * COEFFICIENTS - 2
+    parts = slice(edge), slice(edge, edge + 2 * COEFFICIENTS), slice(edge, DIMS)
+    means, spreads, shape = (squares[part].sum() / variance[part].sum() for part in parts)
+    return bool(shape < tuning.SAME_SHAPE or (means < tuning.SAME_MEANS and spreads > tuning.OTHER_ROOM))
 
 
 def mixed_threshold(scores: Floats) -> float:

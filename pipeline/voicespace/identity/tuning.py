@@ -16,6 +16,13 @@ CLEAR_LEAD = 0.75
 # A second voice needs this many takes, and at least this score.
 FEWEST_TAKES = 3
 LEAST_MIXED_SCORE = 0.55
+# Two parts of `SETUP_TAKES` takes each may be one voice in two setups. The limits are on the squared distance
+# between the parts, over the variance within them. A microphone leaves the covariances under `SAME_SHAPE`. A
+# room leaves the means under `SAME_MEANS`, and moves the spreads and rates of change by over `OTHER_ROOM`.
+SETUP_TAKES = 8
+SAME_SHAPE = 0.15
+SAME_MEANS = 1.0
+OTHER_ROOM = 1.5
 
 # Twins, on planted faults.
 # How many pairs of different people may be expected to pass the threshold, by the number of speakers.

@@ -31,10 +31,16 @@ def corpus_size(features: xr.Dataset) -> str:
 
 
 def corpus_summary(features: xr.Dataset) -> str:
-    """Return sentences with a corpus's size, and its rejected and flagged takes by reason."""
+    """Return sentences with a corpus's size, its rejected takes by reason, and its kinds of flag."""
     left_out = tally(features.rejected_reason.values) or "none"
-    flagged_kinds = tally(filter(None, features.flag.values)) or "none"
-    return f"{corpus_size(features)} Left out: {left_out}. Kept and flagged: {flagged_kinds}."
+    return (
+        f"{corpus_size(features)} Left out: {left_out}. Kept and flagged: {_flag_kinds(features) or 'none'}."
+    )
+
+
+def _flag_kinds(features: xr.Dataset) -> str:
+    """Name the kinds of flag that `ingest` gave. It only suspects these faults, so `check` counts them."""
+    return ", ".join(sorted({flag.partition(":")[0] for flag in features.flag.values} - {""}))
 
 
 def describe_layout(features: xr.Dataset) -> list[str]:
@@ -153,9 +159,9 @@ def ingest(features: xr.Dataset) -> Summary:
             data,
         )
     corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
-    if flags := tally(filter(None, features.flag.values)):
+    if flags := _flag_kinds(features):
         attention.append(
-            f"Kept and flagged: {flags}. `voicespace check WORKSPACE` lists the takes to record again."
+            f"Kept and flagged: {flags}. `voicespace check WORKSPACE` judges and counts the faults."
         )
     return Summary(
         [corpus_size(features), *describe_layout(features), *skipped, *corrected],

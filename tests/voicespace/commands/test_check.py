@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from scipy.signal import resample_poly
+from scipy.signal import fftconvolve, resample_poly
 
 import voicespace as vs
 from tests.oracles import faults
-from voicespace.checking import missing_takes
+from voicespace.checking import changed_run, missing_takes, worst_word
 from voicespace.commands.check import measuring
 from voicespace.reporting.base import kinds
 
@@ -267,3 +267,72 @@ def test_each_fault_of_a_take_has_its_own_place_and_answer(campaign, clean, tmp_
     assert flag() == "narrow band"
     assert answer("narrow band", "no") == "dropouts"
     assert answer("dropouts", "no") == ""
+
+
+@pytest.fixture(scope="module")
+def studio(data):
+    files = sorted(data.glob("vcc2016/*/1000[0-3]?.flac"))
+    return {(file.parent.name, file.stem): soundfile.read(file)[0] for file in files}
+
+
+@pytest.mark.slow
+def test_studio_faults_of_one_speaker_and_one_answer_for_a_batch(studio, tmp_path):
+    own = {key: samples for key, samples in studio.items() if key[0] == "TM1"}
+    takes, truth = faults.plant_in_studio(own, 16000, 2, seed=0)
+    study, table = tmp_path / "study", tmp_path / "retakes.csv"
+    vs.ingest(faults.write(takes, 16000, tmp_path / "corpus"), study)
+    found = reasons(vs.check(study, output=table))
+    batch = [key for key, kind in truth.items() if kind == "changed setup"]
+    assert found == {key: kind for key, kind in truth.items() if key not in batch[1:]}
+    assert vs.takes(study).flag.str.startswith("changed setup").sum() == len(batch)
+    rows = pd.read_csv(table, dtype=str)
+    rows.loc[rows.reason.str.startswith("changed setup"), "retake"] = "no"
+    rows.to_csv(table, index=False)
+    vs.decide(study, table)
+    assert (vs.takes(study).flag != "").sum() == len(truth) - len(batch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["microphone", "room", "person"])
+def test_the_audit_tells_a_changed_setup_from_a_second_voice(studio, data, tmp_path, change):
+    rng = np.random.default_rng(0)
+    taps = faults.microphone(16000, rng)
+    others = iter(sorted(data.glob("arctic/*bdl*/wav/*")))
+    spoil = {
+        "microphone": lambda x: fftconvolve(fftconvolve(x, taps, "same"), taps, "same"),
+        "room": lambda x: faults.reverberation(x, 16000, np.random.default_rng(0)),
+        "person": lambda x: soundfile.read(next(others))[0],
+    }[change]
+    takes = studio | {key: spoil(studio[key]) for key in list(studio)[-12:]}
+    vs.ingest(faults.write(takes, 16000, tmp_path / "corpus"), tmp_path / "study")
+    suggested = vs.audit(tmp_path / "study").row_suggestion.values
+    assert (suggested == "yes").sum() == (12 if change == "person" else 0)
+
+
+@pytest.mark.slow
+def test_a_dropped_word_is_placed_by_one_other_reader_and_margins_by_a_limit(studio, tmp_path):
+    takes = {key: samples for key, samples in studio.items() if key[1] < "100007"}
+    cut, padded = ("TM1", "100001"), ("TM1", "100004")
+    takes[cut] = faults.without(takes[cut], 16000, 1.5, 2.0)
+    takes[padded] = np.concatenate([np.random.default_rng(0).normal(0, 1e-4, 48000), takes[padded]])
+    vs.ingest(faults.write(takes, 16000, tmp_path / "corpus"), tmp_path / "study")
+    found = vs.check(tmp_path / "study", max_margin=2.5)
+    assert reasons(found) == {cut: "skipped words", padded: "long margin"}
+    assert found.retake_time.values == pytest.approx([1.5, 3.2], abs=0.3)
+
+
+def test_the_worst_word_is_the_one_that_the_recogniser_did_not_spell():
+    """The symbols are the blank, the space and three letters. The audio spells `23 33 42`."""
+    logs = np.where(np.eye(5)[[0, 2, 3, 1, 3, 0, 3, 1, 4, 2, 1, 0]], 0.0, -10.0)
+    assert worst_word(logs, [[2, 3], [3, 3], [4, 2]], 0, 1)[0] == 0
+    assert worst_word(logs, [[2, 3], [], [4, 2]], 0, 1)[0] == 0
+    assert worst_word(logs, [[2, 3], [3, 3], [4, 3]], 0, 1) == (pytest.approx(10 / 2**0.5), 2, 9)
+    assert worst_word(logs, [[2, 3], [4, 2]], 0, 1)[0] > 7
+    assert np.isnan(worst_word(logs[:3], [[2, 3], [4, 2]], 0, 1)[0])
+
+
+def test_a_changed_run_is_found_to_the_take_and_noise_has_none():
+    values = np.random.default_rng(0).normal(size=(1000, 3))
+    assert changed_run(values, 2, 12) is None
+    values[411:434] += 4
+    assert changed_run(values, 2, 12) == slice(411, 434)

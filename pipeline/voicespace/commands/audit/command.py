@@ -56,7 +56,7 @@ from voicestore.store.utterances import open_located
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import ANSWERED, Workspace
 
-_VERSION = 6
+_VERSION = 7
 
 
 class AuditOptions(Options):

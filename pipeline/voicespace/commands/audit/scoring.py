@@ -26,6 +26,7 @@ from voicespace.identity.strays import (
     Fit,
     Strays,
     correct_for_few_takes,
+    is_one_voice,
     nearest_others,
     own_cosines,
     score_strays,
@@ -237,13 +238,15 @@ def _score_block(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
     With `may_divide` false, no id is tested for two voices.
 
     `counts`, `sums` and `agreement` have a row for each speaker. `own`, `score` and `second` have one for
-    each take. `score` is NaN if the take's id was not divided, as when it has under `2 * FEWEST_TAKES` takes.
+    each take. `score` is NaN if the take's id was not divided, as when it has too few takes or two setups.
     """
     vectors, speaker = block.vectors()
     projected = space.project(vectors)
     counts, sums = speaker_sums(projected, speaker)
     score = np.full(len(vectors), np.nan)
     second = np.zeros(len(vectors), bool)
+    pulls = space.pulls(vectors, speaker)
+    own = own_cosines(projected, pulls, speaker)
     is_divisible = may_divide & (counts >= 2 * FEWEST_TAKES)
     for first, count in np.column_stack([starts_of(counts), counts])[is_divisible]:
         rows = slice(first, first + count)
@@ -253,11 +256,19 @@ def _score_block(block: TakeBlock, space: Space, may_divide: bool) -> Arrays:
         if voices := two_voices(without.project(sample)):
             score[rows] = voices.score
             second[rows] = voices.is_second(without.project(vectors[rows]))
+            parts = [first + np.flatnonzero(second[rows] == side) for side in (False, True)]
+            if voices.score > tuning.LEAST_MIXED_SCORE / 2 and is_one_voice(
+                *(vectors[part] for part in parts)
+            ):
+                # Each take is judged by the takes of its own setup.
+                score[rows] = np.nan
+                for part in parts:
+                    own[part] = own_cosines(projected[part], pulls[part], np.zeros(len(part), int))
     return {
         "counts": counts,
         "sums": sums.astype(np.float32),
         "agreement": agreement(counts, sums),
-        "own": own_cosines(projected, space.pulls(vectors, speaker), speaker),
+        "own": own,
         "score": score,
         "second": second,
     }

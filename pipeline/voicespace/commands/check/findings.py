@@ -109,9 +109,8 @@ def judge_takes(
     takes["snr"] = takes.snr.mask(takes.gate_edges >= checking.STUDIO.gate_edges)
     has_more_noise = takes.noise > takes.noise.median() + _threshold(checking.MORE_NOISE, takes.noise)
     takes["is_noisy"] = has_more_noise & (takes.snr < checking.POOR_SNR)
-    takes["has_noise"] = takes.is_noisy | _is_far_below(takes.snr, checking.SNR_DB) & (
-        takes.snr < checking.GOOD_SNR
-    )
+    has_low_snr = _is_far_below(takes.snr, checking.SNR_DB) & (takes.snr < checking.GOOD_SNR)
+    takes["has_noise"] = takes.is_noisy | has_low_snr
     # `cliff` is where the spectrum drops sharply. `bandwidth` distinguishes that from a formant's slope and
     # also detects a gentle filter, but is only measured up to 8 kHz.
     cliff = takes.cliff.mask(takes.bandwidth > takes.cliff / checking.NARROW, takes.rate / 2)
@@ -151,9 +150,8 @@ def find_faults(
     others = [_apply(_text_rules(takes), takes), sound, _apply(_reading_rules(takes), takes)]
     found = pd.concat([*others, _apply(_contract_rules(takes, limits), takes)])
     # A take without speech has no other fault. Another text or loud noise also explains a poor alignment.
-    is_unaligned = found.utterance.isin(found.utterance[found.kind == ANOTHER_TEXT]) | found.utterance.map(
-        takes.has_noise
-    )
+    unaligned = [*found.utterance[found.kind == ANOTHER_TEXT], *takes.index[takes.has_noise]]
+    is_unaligned = found.utterance.isin(unaligned)
     is_of_reading = found.kind.isin([*_EDITS, "misread word"])
     found = found[~found.utterance.isin(silent.utterance) & ~(is_unaligned & is_of_reading)]
     found = pd.concat([silent, found]).drop_duplicates(["utterance", "kind"], ignore_index=True)
@@ -271,7 +269,7 @@ def readers_differ(takes: pd.DataFrame) -> pd.Series:
 def _speech_rules(takes: pd.DataFrame) -> list[Rule]:
     """Return the rules for takes without audible speech. Such a take gets only the first that it breaks."""
     is_faint = ~takes.used | (
-        takes.speech_frames < min(speech.LEAST_SPEECH_SECONDS * FRAME_RATE, takes.speech_frames.median() / 4)
+        takes.speech_frames < min(speech.LEAST_SPEECH_SECONDS * FRAME_RATE, takes.speech_frames.median() / 7)
     )
     # Loud noise can hide speech from the detector, but its level still rises and falls.
     is_drowned = is_faint & takes.is_noisy & (takes.snr > 1)
