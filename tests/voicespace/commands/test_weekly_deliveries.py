@@ -10,6 +10,7 @@ import pytest
 import soundfile
 
 import voicespace as vs
+from tests.oracles.sessions import join, judge
 from tests.support import snapshot
 from tests.voicestore.test_deliveries import deliver
 from tests.voicestore.test_listing import turn
@@ -80,10 +81,16 @@ def test_three_weekly_deliveries_become_a_corpus(data, tmp_path, caplog):
     (root / "week2/S1016.zip").write_bytes(whole)
     shutil.copy(root / "Week 1.zip", root / "Week 1 (1).zip")
     third = {"week3.zip/retakes/S1006_ITS_take2.wav": wav(samples("S1006", "ITS"))}
-    third |= takes_of(["S1017"], "week3.zip/{}/{}.wav")
+    session = join({p: data / f"crema-d/audio/1017_{p}_NEU_XX.flac" for p in texts}, [], 0, mistakes=0)
+    third["week3.zip/S1017/session.wav"] = wav(session.samples)
     deliver(root, **third)
     delivered = snapshot(root)
-    vs.ingest(root, study)
+    vs.ingest(root, study, cut=["session.wav"])
+    assert judge(session.sounds, vs.takes(study).query("speaker == 'S1017'")).right.sum() == 5
+    # The cuts are right, so whoever listens to the doubtful cuts accepts them.
+    assert {speaker for speaker, _ in retakes()[1]} <= {"S1017"}
+    (tmp_path / "heard.csv").write_text("action,speaker\nkeep,S1017\n")
+    vs.decide(study, tmp_path / "heard.csv")
     found, asked = retakes()
     assert (asked, set(found.completeness.values)) == (set(), {1})
     assert snapshot(root) == delivered
@@ -98,11 +105,11 @@ def test_three_weekly_deliveries_become_a_corpus(data, tmp_path, caplog):
         vs.export(study, "split", output=tmp_path / f"copy-{copy}", copy=copy)
         rows = exported(tmp_path / f"copy-{copy}")
         assert len({(row["speaker"], row["prompt"]) for row in rows}) == len(rows) == 9 * 5
-        assert all(row["text"] == texts[row["prompt"]] and (row.get("sex") or row["Sex"]) for row in rows)
+        assert all(row["text"] == texts[row["prompt"]] and row["Sex"] in ("F", "M") for row in rows)
     for file in (tmp_path / "copy-False").glob("*/manifest.jsonl"):
         for row in map(json.loads, file.read_text().splitlines()):
             sound = soundfile.read(file.parent / row["path"], dtype="int16")[0]
-            assert np.array_equal(sound, samples(row["speaker"], row["prompt"]))
+            assert row["speaker"] == "S1017" or np.array_equal(sound, samples(row["speaker"], row["prompt"]))
 
     receipt = vs.forget(study, speaker=["S1011"], yes=True)
     assert f"{tmp_path}/moved/corpus/{top}/S1011/S1011_DFA.wav" in receipt["remaining"]
