@@ -50,13 +50,20 @@ def batches(
     """Cut items into batches that each hold about `size` of work. The items of a batch keep their order.
 
     Args:
-        least: The size may fall to this, so that a small job is still shared among the workers.
+        least: Halve the batches until every worker has one, or they are down to this size. The batches then
+            depend on the cluster, so an item's result must not depend on the other items of its batch.
         work: The work of each item. By default `size` counts items.
         together: Items with the same value stay in one batch, such as the takes of one file.
     """
     amounts = np.broadcast_to(work, len(items))
-    if least is not None:
-        size = np.clip(amounts.sum() // _FEWEST_BATCHES, least, size)
+    total = amounts.sum()
+    if least is not None and total:
+        # Halves are nested, so the number of batches identifies the layout. Checkpoints rely on that.
+        share = total
+        wanted = max(_FEWEST_BATCHES, cluster.threads()) if total > least else 1
+        while share > size or (share > least and share * wanted > total):
+            share /= 2
+        size = share
     number = pd.Series((np.cumsum(amounts) - amounts) // size)
     if together is not None:
         number = number.groupby(pd.Series(together).reset_index(drop=True)).transform("min")
@@ -180,10 +187,10 @@ class Job:
     ) -> list[Checkpoint]:
         """Run the calls as resumable tasks, and return for each the checkpoint that holds its arrays.
 
-        A call whose checkpoint an earlier run saved is skipped. Checkpoints are named by `step` and position,
-        so a rerun must give the same calls in the same order.
+        A call whose checkpoint an earlier run saved is skipped. Checkpoints are named by `step`, position
+        and count, so a rerun with equally many calls must give the same calls in the same order.
         """
-        parts = [self.part(f"{step}-{index}") for index in range(len(calls))]
+        parts = [self.part(f"{step}-{index}of{len(calls)}") for index in range(len(calls))]
         self.run(step, [Task(call, part) for call, part in zip(calls, parts, strict=True)], needs=needs)
         prefetch(self.draft.scratch, (part.path.name for part in parts))
         return parts

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, stream
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, pieces, stream
 from voicespace.selection.constraints import Constraints, random_lists
 from voicespace.selection.goals import GOALS, Goal
 from voicespace.selection.quality import SpeakerPool, find_nearest_members
@@ -15,6 +15,7 @@ from voicespace.selection.quality import SpeakerPool, find_nearest_members
 PERCENTILES = (2.5, 50, 97.5)
 
 _DRAWS = 200
+_DRAWS_A_TASK = 10
 _READS = 2e7
 # Up to this size, the equivalent number of random speakers is exact. Above it, it is good to about 1%.
 _EXACT_SIZE = 100
@@ -184,24 +185,26 @@ def coverage(
     """
     each = _coverage(pool, pool.nearest_members(members).first)
     total = pool.weights.sum(axis=1, keepdims=True)
-    (random,) = pool.run("coverage", [partial(_random_unchosen, pool.sample, constraints, rng)])
+    sample = pool.sample
+    draws = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS))
+    lists = pieces(random_lists(constraints, draws, rng), _DRAWS_A_TASK)
+    random = join(list(pool.run("coverage", [partial(_random_unchosen, sample, some) for some in lists])))
     return Coverage(
         np.where(pool.is_known & (pool.population | np.isin(np.arange(len(pool)), members)), each, np.nan),
         (each * pool.weights / total).sum(axis=1),
         np.percentile(_coverage(pool, random_quality / total), PERCENTILES, axis=1).T,
         _mean_of_unchosen(pool, each[:, pool.counted], members),
-        random["coverage"],
+        random["coverage"].mean(axis=0),
     )
 
 
-def _random_unchosen(sample: SpeakerPool, constraints: Constraints, rng: np.random.Generator) -> Arrays:
-    """Return the mean `coverage` of unselected speakers by random selections, for each metric."""
-    draws = int(np.clip(_READS / (constraints.n * len(sample.counted)), 3, _DRAWS))
+def _random_unchosen(sample: SpeakerPool, lists: Integers) -> Arrays:
+    """Return the mean `coverage` of the unselected speakers, of shape (selections, metrics)."""
     means = []
-    for members in random_lists(constraints, draws, rng):
+    for members in lists:
         first = sample.map("", partial(find_nearest_members, members), sample.counted)["first"].T
         means.append(_mean_of_unchosen(sample, _coverage(sample, first), members))
-    return {"coverage": np.mean(means, axis=0)}
+    return {"coverage": np.array(means)}
 
 
 def regress_to_mean(measure: Floats, random_mean: Floats, reliability: Floats) -> Floats:

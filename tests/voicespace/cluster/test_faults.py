@@ -101,7 +101,7 @@ def test_a_kill_in_the_middle_of_an_update_loses_nothing(corpus, tmp_path):
 def test_a_worker_killed(study_file, assert_undisturbed):
     work = study_file.parent / "work"
     with started(*VOICESPACE, "run", study_file, "--workers=2", **PIPES) as run:
-        until_begun(run, work, "scratch/distances-*/background-0.part")
+        until_begun(run, work, "scratch/distances-*/background-0*.part")
         workers = [child for child in run.children() if "spawn_main" in " ".join(child.cmdline())]
         assert len(workers) == 2
         workers[0].kill()
@@ -132,7 +132,7 @@ def test_ctrl_c_stops_everything_quietly(study_file, assert_undisturbed):
         preexec_fn=lambda: signal.signal(2, signal.SIG_DFL),
         **PIPES,
     ) as run:
-        until_begun(run, work, "scratch/distances-*/background-0.part")
+        until_begun(run, work, "scratch/distances-*/background-0*.part")
         children = run.children(recursive=True)
         for number in (signal.SIGINT, signal.SIGCONT):
             os.killpg(run.pid, number)

@@ -32,6 +32,7 @@ from voicespace.data.models import (
     track_model,
 )
 from voicespace.data.speech import MODEL_HELP
+from voicespace.engine import cluster
 from voicespace.engine.building import Job, Recipe, batches, build, earlier_result
 from voicespace.engine.options import (
     Location,
@@ -210,19 +211,27 @@ def _build_metrics(
     recogniser = chosen_model(store, ["uncertainty"], options.recogniser)
     if recogniser and not options.published:
         store_uncertainty(pool.corpus, recogniser)
-    results = []
-    for name, asked in _choose_metrics(store, pool, options).items():
-        if name in skipped:
-            continue
+
+    def attempt(name: str, asked: bool) -> Result | None:
+        """Return one metric's result, or None if the corpus does not allow it."""
         try:
             build_metric = _build_manner_metric if name in STYLE_METRICS else _build_metric
-            results.append(build_metric(store, name, pool, options))
+            return build_metric(store, name, pool, options)
         except Unavailable as error:
             reason = str(error).replace("{}", name)
             if asked:
                 raise InputError(f"{name} cannot be computed: {reason}.") from None
             log.warning("%s is left out: %s.", name, reason)
             store.forget(f"distances/{name}")
+            return None
+
+    wanted = _choose_metrics(store, pool, options).items()
+    calls = [partial(attempt, name, asked) for name, asked in wanted if name not in skipped]
+    results = list(filter(None, cluster.together("distances", calls)))
+    if results and cluster.is_started():
+        # The name `distances` means the latest metric, which must not depend on the order of finishing.
+        last = results[-1].attrs["name"]
+        store.point(last, results[-1], store.request(last), store.last_options(last))
     return results
 
 

@@ -1,14 +1,15 @@
 """Compute one metric and its reliability, reusing the earlier result's work.
 
-For a metric that compares every pair, the client holds one square array at a time, and corrects and writes it
-in bands of rows. For a vector metric, every step is linear in the number of speakers, and a task or the
+For a metric that compares every pair, the client joins, corrects and writes one band of rows at a time.
+For a vector metric, every step is linear in the number of speakers, and a task or the
 client holds one chunk of vectors at a time.
 """
 
 import io
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -17,19 +18,21 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, pack, stream, unpack
+from voicespace.acoustics.arrays import Arrays, Floats, Integers, join, pack, stream, unpack
 from voicespace.acoustics.mfcc import FRAME_RATE
 from voicespace.commands.distances.inputs import MetricInputs
 from voicespace.data import matrices
 from voicespace.data.corpus import Corpus
 from voicespace.data.matrices import cut_rows, write_rows
 from voicespace.data.speech import Plan, Speeches, make_plans, take_vectors
-from voicespace.engine.building import Job
+from voicespace.engine import cluster
+from voicespace.engine.building import Job, batches
 from voicespace.metrics import corrections
 from voicespace.metrics.base import BACKGROUND_SPEAKERS, LANDMARKS, RELIABILITY_SPEAKERS, Metric, VectorMetric
 from voicespace.metrics.corrections import reliability, weight
 from voicespace.metrics.vectors import exact_distances, exact_matrix
 from voicestore.errors import some
+from voicestore.files import map_files
 from voicestore.store import schema
 from voicestore.store.drafts import Checkpoint
 from voicestore.store.results import Result
@@ -229,6 +232,8 @@ _SMALL_BLOCK = 16
 _BLOCK = 128
 # About 150 MB of frames. A DTW tile holds two blocks.
 _BLOCK_FRAMES = 3_000_000
+# Modelling fewer frames takes less time than reading their chunk.
+_FEWEST_FRAMES = 2**15
 
 
 class _Tile(NamedTuple):
@@ -239,20 +244,26 @@ class _Tile(NamedTuple):
     part: Checkpoint
 
 
-def split_blocks(speakers: Integers, frames: Integers, times: int = 1) -> list[Integers]:
-    """Divide speaker indices into groups of `times` blocks, for one task each.
+def split_blocks(speakers: Integers, frames: Integers) -> list[Integers]:
+    """Divide speaker indices into blocks, for one task each. `frames` has every speaker's count."""
+    usual = frames.mean()
+    return batches(speakers, min(_BLOCK, _BLOCK_FRAMES / usual), least=_FEWEST_FRAMES / usual)
 
-    The block size depends on all speakers' numbers of `frames`, and not on the workers. Large blocks fill the
-    DTW kernel's lanes with takes of similar length. A small corpus gets small blocks, so that several workers
-    can share it.
 
-    A block has `_BLOCK` speakers, or `_SMALL_BLOCK` for up to `_SMALL_POOL` speakers. It is halved until its
-    expected frames fit in `_BLOCK_FRAMES`. No speakers give an empty list.
+def _tile_side(metric: Metric, frames: Integers) -> int:
+    """Return the number of speakers on a side of a tile. `frames` has every speaker's count.
+
+    Large tiles fill the DTW kernel's lanes with takes of similar length. So the side is halved only until its
+    frames fit in memory and every worker has a tile.
     """
-    size = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
-    while size > 1 and size * frames.mean() > _BLOCK_FRAMES:
-        size //= 2
-    return cut_rows(speakers, size * times) if len(speakers) else []
+    side = _SMALL_BLOCK if len(frames) <= _SMALL_POOL else _BLOCK
+    while side > 1 and side * frames.mean() > _BLOCK_FRAMES:
+        side //= 2
+    side *= metric.blocks_a_tile
+    workers = cluster.threads()
+    while side > 2 * _SMALL_BLOCK and math.comb(math.ceil(len(frames) / side) + 1, 2) < workers:
+        side //= 2
+    return side
 
 
 def model_speakers(job: Job, metric: Metric, fitted: Fitted) -> list[Arrays]:
@@ -275,23 +286,38 @@ def write_matrix(job: Job, metric: Metric, fitted: Fitted, models: Sequence[Arra
     variables, tiles = _compare_new(job, metric, fitted, models)
     for notice in variables.pop("notices").tolist():
         job.notice(notice)
+    count = len(models)
+    bands = cut_rows(np.arange(count))
     for name in metric.pair_counts:
-        write_rows(job, name, len(models), cut_rows(_join_tiles(name, tiles, fitted)))
+        write_rows(job, name, count, (_join_tiles(name, rows, tiles, fitted) for rows in bands))
     usable = np.concatenate([model["usable_frames"] for model in models])
-    matrix = _join_tiles("distance", tiles, fitted)
-    near, known_pairs = _matrix_neighbourhoods(matrix, usable > 0)
+    has_data = usable > 0
+    band = lru_cache(1)(lambda k: _join_tiles("distance", bands[k], tiles, fitted))
+    near = []
+    known_pairs = -int(has_data.sum())
+    for k, rows in enumerate(bands):
+        known = np.where(has_data, band(k), np.nan)
+        near.append(corrections.neighbourhoods(known))
+        known_pairs += int(np.isfinite(known[has_data[rows]]).sum())
     if metric.settings.published:
-        write_rows(job, "distance", len(matrix), cut_rows(matrix))
+        write_rows(job, "distance", count, map(band, range(len(bands))))
     else:
-        write_corrected(job, matrix, corrections.HubCorrection.of(near, usable > 0, metric.hub_exponent))
+        write_corrected(
+            job, band, corrections.HubCorrection.of(np.hstack(near), has_data, metric.hub_exponent)
+        )
     return variables | {"usable_frames": usable[None]}, known_pairs
 
 
-def write_corrected(job: Job, matrix: Floats, correction: corrections.HubCorrection) -> None:
-    """Store a matrix as `uncorrected`, and with its hubs corrected as `distance`."""
-    write_rows(job, "uncorrected", len(matrix), cut_rows(matrix))
-    bands = map(correction.apply, cut_rows(matrix), cut_rows(np.arange(len(matrix))))
-    write_rows(job, "distance", len(matrix), (band.astype(np.float32) for band in bands))
+def write_corrected(job: Job, band: Callable[[int], Floats], correction: corrections.HubCorrection) -> None:
+    """Store a matrix as `uncorrected`, and with its hubs corrected as `distance`.
+
+    `band` returns the matrix's band of rows with a given number, as `cut_rows` divides them.
+    """
+    count = len(correction.scale)
+    bands = cut_rows(np.arange(count))
+    write_rows(job, "uncorrected", count, map(band, range(len(bands))))
+    corrected = (correction.apply(band(k), rows).astype(np.float32) for k, rows in enumerate(bands))
+    write_rows(job, "distance", count, corrected)
 
 
 def compare(
@@ -327,9 +353,9 @@ def _compare_new(
     The diagnostics cover all speakers, and include the warnings as `notices`.
     """
     is_new = fitted.earlier_rows < 0
-    frames = fitted.inputs.frames
-    new = split_blocks(np.flatnonzero(is_new), frames, metric.blocks_a_tile)
-    sides = new + split_blocks(np.flatnonzero(~is_new), frames, metric.blocks_a_tile)
+    size = _tile_side(metric, fitted.inputs.frames)
+    new = batches(np.flatnonzero(is_new), size)
+    sides = new + batches(np.flatnonzero(~is_new), size)
     blocks: list[Callable[[], Arrays]] = []
     for side in sides:
         plans = [Plan(fitted.speeches.plans[k].utterances) for k in side]
@@ -361,40 +387,28 @@ def _run_diagnostics(
     return {**variables, "notices": np.array(texts)}
 
 
-def _join_tiles(name: str, tiles: Sequence[_Tile], fitted: Fitted) -> NDArray[Any]:
-    """Return the whole uncorrected `distance`, or a count, from the tiles and from the earlier result.
+def _join_tiles(name: str, band: Integers, tiles: Sequence[_Tile], fitted: Fitted) -> NDArray[Any]:
+    """Return consecutive rows of the uncorrected `distance`, or of a count, as `name` selects.
 
-    `name` selects the variable. The matrix is square, and each tile also fills its mirror image.
+    The values come from the tiles and their mirror images, and from the earlier result.
     """
     before = fitted.earlier_rows
-    matrix = np.zeros((len(before), len(before)), SCHEMA["distances"][name].dtype)
-    old = np.flatnonzero(before >= 0)
-    if fitted.earlier and (result := fitted.earlier.result) and len(old):
+    matrix = np.zeros((len(band), len(before)), SCHEMA["distances"][name].dtype)
+    old = before >= 0
+    if fitted.earlier and (result := fitted.earlier.result) and len(kept := before[band][old[band]]):
         stored = result.array("uncorrected" if name == "distance" and result.has("uncorrected") else name)
-        for rows in cut_rows(old):
-            selection: Any = (0, before[rows]) if stored.ndim == 3 else before[rows]
-            matrix[np.ix_(rows, old)] = np.asarray(stored.oindex[selection])[:, before[old]]
-    for rows, columns, part in tiles:
-        tile = part.load([name])[name]
-        matrix[np.ix_(rows, columns)] = tile
-        matrix[np.ix_(columns, rows)] = tile.T
+        selection: Any = (0, kept) if stored.ndim == 3 else kept
+        matrix[np.ix_(old[band], old)] = np.asarray(stored.oindex[selection])[:, before[old]]
+    in_band = np.isin(np.arange(len(before)), band)
+
+    def fill(tile: _Tile) -> None:
+        if in_band[tile.rows].any() or in_band[tile.columns].any():
+            values = tile.part.load([name])[name]
+            for rows, columns, each in (tile.rows, tile.columns, values), (tile.columns, tile.rows, values.T):
+                matrix[np.ix_(rows[in_band[rows]] - band[0], columns)] = each[in_band[rows]]
+
+    map_files(fill, tiles, fitted.background.path)
     return matrix
-
-
-def _matrix_neighbourhoods(matrix: Floats, has_data: Mask) -> tuple[Floats, int]:
-    """Return each speaker's `neighbourhoods` for hub correction, and the count of known ordered pairs.
-
-    Only speakers who have data count.
-
-    A pair is known if its distance is finite. A speaker's pair with themselves is not counted.
-    """
-    near = []
-    known_pairs = -int(has_data.sum())
-    for band, own_data in zip(cut_rows(matrix), cut_rows(has_data), strict=True):
-        band = np.where(has_data, band, np.nan)
-        near.append(corrections.neighbourhoods(band))
-        known_pairs += int(np.isfinite(band[own_data]).sum())
-    return np.hstack(near), known_pairs
 
 
 _ROWS_AT_ONCE = 512
@@ -445,9 +459,8 @@ def write_vectors(job: Job, metric: VectorMetric, fitted: Fitted) -> tuple[dict[
         near = join([part.load() for part in surveys])["neighbourhoods"].T
         correction = corrections.HubCorrection.of(near, has_data, metric.hub_exponent)
     if is_small:
-        write_corrected(
-            job, exact_matrix(np.concatenate([read() for read in chunks]), metric.power), correction
-        )
+        matrix = exact_matrix(np.concatenate([read() for read in chunks]), metric.power)
+        write_corrected(job, cut_rows(matrix).__getitem__, correction)
     variables = {
         **metric.diagnostics({}, fitted.background.load(), inputs.speakers).variables,
         "usable_frames": [usable],
@@ -503,22 +516,27 @@ def compute_metric(
     for notice in inputs.notices:
         job.notice(notice.replace("{}", name))
     if earlier:
-        background = earlier.background
         earlier_rows = earlier.rows_for(inputs.keys)
-        metric = kind(replace(inputs.settings, usual_units=background.usual_units))
+        metric = kind(replace(inputs.settings, usual_units=earlier.background.usual_units))
         shared = job.draft.part("background")
-        shared.save(background.arrays)
+        shared.save(earlier.background.arrays)
     else:
-        background, shared = _fit_background(job, metric, inputs, speeches)
         earlier_rows = np.full(len(speakers), -1)
-
+        sample = speeches.of(inputs.shuffled[:BACKGROUND_SPEAKERS])
+        rng = stream(inputs.seed, job.recipe.name)
+        (shared,) = job.parts("background", [partial(metric.background, sample, rng)])
     fitted = Fitted(inputs, speeches, shared, earlier, earlier_rows)
-    if isinstance(metric, VectorMetric):
-        models: list[Arrays] = []
-        variables, known_pairs = write_vectors(job, metric, fitted)
-    else:
-        models = model_speakers(job, metric, fitted)
-        variables, known_pairs = write_matrix(job, metric, fitted, models)
+    models: list[Arrays] = []
+
+    def write() -> tuple[dict[str, Any], int]:
+        """Store the vectors or the matrices, and keep the speakers' models."""
+        if isinstance(metric, VectorMetric):
+            return write_vectors(job, metric, fitted)
+        models.extend(model_speakers(job, metric, fitted))
+        return write_matrix(job, metric, fitted, models)
+
+    steps: list[Callable[[], Any]] = [partial(_describe_background, job, metric, fitted), write]
+    background, (variables, known_pairs) = cluster.together(job.recipe.name, steps)
     KeptWork(background, inputs.keys, models).store(job)
 
     speaking = len(speakers) - len(inputs.not_speech)
@@ -536,25 +554,24 @@ def compute_metric(
     ).assign_attrs(computed_speakers=int(np.sum(earlier_rows < 0)), fitted_speakers=len(background.fitted_on))
 
 
-def _fit_background(
-    job: Job, metric: Metric, inputs: MetricInputs, everyone: Speeches
-) -> tuple[Background, Checkpoint]:
-    """Fit a metric's background and measure its reliability, each on a sample of the speakers.
+def _describe_background(job: Job, metric: Metric, fitted: Fitted) -> Background:
+    """Return the earlier `Background`, or else the new one with the metric's reliability.
 
-    Returns the background, and the checkpoint that holds its arrays.
-
-    The samples are the first `BACKGROUND_SPEAKERS` and `RELIABILITY_SPEAKERS` of `inputs.shuffled`.
+    The reliability is measured on the first `RELIABILITY_SPEAKERS` of the shuffled speakers.
     """
-    sample = everyone.of(inputs.shuffled[:BACKGROUND_SPEAKERS])
-    rng = stream(inputs.seed, job.recipe.name)
-    (shared,) = job.parts("background", [partial(metric.background, sample, rng)])
+    if fitted.earlier:
+        return fitted.earlier.background
+    inputs = fitted.inputs
     halved = [inputs.speakers[k] for k in np.sort(inputs.shuffled[:RELIABILITY_SPEAKERS])]
-    call = partial(_measure_reliability, metric, Halves.of(inputs, halved, everyone), shared)
+    call = partial(
+        _measure_reliability, metric, Halves.of(inputs, halved, fitted.speeches), fitted.background
+    )
     (measured,) = job.parts("reliability", [call])
     reliability = float(measured.load()["reliability"])
     settings = metric.settings
-    background = Background(shared.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units)
-    return background, shared
+    return Background(
+        fitted.background.load(), reliability, inputs.keys, [*settings.phones], settings.usual_units
+    )
 
 
 def _measure_reliability(metric: Metric, halves: Halves, background: Checkpoint) -> Arrays:

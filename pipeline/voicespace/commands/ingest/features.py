@@ -111,7 +111,7 @@ class Extraction:
         earlier = earlier_result(job)
         if self.analysed:
             # These batches decide which takes are left for the tasks, whose checkpoints must not be confused.
-            job.extends += self.analysed[0].checkpoint.path.parent.name
+            job.extends += f"{self.analysed[0].checkpoint.path.parent.name}.{len(self.analysed)}"
         keys_at = cache(self._content_keys)
         before = np.full(len(takes), -1)
         if earlier:

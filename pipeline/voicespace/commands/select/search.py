@@ -1,5 +1,6 @@
 """Compute one selection: draw random selections, propose candidates, and choose the best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.options import SelectOptions
 from voicespace.choosing.panels import LENGTH_TOLERANCE, seconds_in
 from voicespace.choosing.rules import LITTLE_DATA, Rules
+from voicespace.engine import cluster
 from voicespace.papers import neologos_selection
 from voicespace.selection import appraisal
 from voicespace.selection.appraisal import best_size
@@ -94,6 +96,11 @@ class Search:
             "selected": np.array([np.isin(everyone, x) for x in choice.lists.values()])
         }
         gap = 0.0 if bound == choice.objective else 100 * (choice.objective / bound - 1) if bound else np.inf
+        steps: list[Callable[[], Any]] = [
+            partial(self._random_equivalent, choice, constraints, scale, random),
+            partial(self._appraisal, members, constraints, scale, random_quality, lead),
+        ]
+        random_equivalent, appraised = cluster.together("appraising", steps)
         values = {
             **{name: each[choice.best] for name, each in scores.items()},
             **{f"candidate_{name}": each for name, each in scores.items()},
@@ -101,8 +108,8 @@ class Search:
             "random_quality": random,
             "lower_bound": bound,
             "gap": gap,
-            "random_equivalent": self._random_equivalent(choice, constraints, scale, random),
-            **self._appraisal(members, constraints, scale, random_quality, lead),
+            "random_equivalent": random_equivalent,
+            **appraised,
         }
         if len(self.pool.counted) > len(self.pool.sample.counted):
             exact = choice.scores.quality[choice.best]
@@ -272,11 +279,7 @@ class Search:
         solver = self.goal.methods[0]
         wanted = self.options.method or self.goal.methods[: 1 if pool.is_large else None]
         methods = [name for name in self.goal.methods if name in wanted]
-        proposed = {}
-        bound = np.nan
-        if solver in methods:
-            members, bound = self.goal.solve(pool, scale, constraints, self._rng("optimal"))
-            proposed[""] = {solver: members}
+        calls = {}
         if methods != [solver]:
             # The paper's methods work on each metric alone, and on all of them stacked.
             propose = partial(
@@ -287,7 +290,12 @@ class Search:
                 for (name, metric), alone in zip(used_metrics.items(), np.eye(len(used_metrics)), strict=True)
             }
             calls |= {"stacked": partial(propose, scale, None)} if len(used_metrics) > 1 else {}
-            proposed |= zip(calls, pool.run("the paper's methods", list(calls.values())), strict=True)
+        steps: list[Callable[[], Any]] = [lambda: list(pool.run("the paper's methods", list(calls.values())))]
+        if solver in methods:
+            steps.append(partial(self.goal.solve, pool, scale, constraints, self._rng("optimal")))
+        found, *solutions = cluster.together("selecting", steps)
+        proposed = {"": {solver: each.members} for each in solutions} | dict(zip(calls, found, strict=True))
+        bound = solutions[0][1] if solutions else np.nan
         if not (lists := neologos_selection.name_candidates(methods, proposed, constraints)):
             raise InputError(
                 f"No selection from {some(methods)} meets the constraints. Use --method {solver}."

@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from voicespace.engine.cluster.settings import WORKER_TIMEOUT, Cluster
@@ -194,16 +195,44 @@ def current_connection() -> Connection | None:
     return None
 
 
+def threads() -> int:
+    """Return how many tasks the workers can run at once, or 1 if short work stays in this process.
+
+    This starts the cluster. SLURM jobs count even while they are queued.
+    """
+    if not (connection := current_connection()) or not connection.uses_workers:
+        return 1
+    slurm = connection.cluster.slurm
+    return slurm.jobs * slurm.cores if slurm else connection.start().wait_for_threads()
+
+
+def is_started() -> bool:
+    """Return whether the enclosing `connect` has already started or joined its cluster."""
+    return bool((connection := _connection.get()) and connection.workers)
+
+
+def together(label: str, calls: Sequence[Callable[[], T]]) -> list[T]:
+    """Call independent functions that run tasks, and return their results in order.
+
+    Once there are workers, each function gets a thread of the client, so that their tasks share the cluster.
+    Until then they are called in turn. `label` names their progress.
+    """
+    if len(calls) < 2 or not is_started():
+        return [calls[0](), *together(label, calls[1:])] if calls else []
+    return run(label, [partial(copy_context().run, call) for call in calls], on_threads=len(calls))
+
+
 def run(
-    label: str, calls: Sequence[Callable[[], T]], *, needs: Sequence["UPath"] = (), on_threads: bool = False
+    label: str, calls: Sequence[Callable[[], T]], *, needs: Sequence["UPath"] = (), on_threads: int = 0
 ) -> list[T]:
     """Call each function, here or on a worker, and return the results in order.
 
-    `needs` are files that a worker must be able to see. `on_threads` keeps the work in this process.
+    `needs` are files that a worker must be able to see. `on_threads` keeps the work in this process, on
+    at least that many threads.
 
     Within a connection, workers are used if they were asked for or are running already, or if there are more
     than `MOST_TASKS_ON_THREADS` calls and several cores. Otherwise the calls run on threads. Progress is
-    shown under `label`, and the first error is raised.
+    shown under `label`, which also names the tasks in Dask's dashboard, and the first error is raised.
     """
     if not calls:
         return []
@@ -219,12 +248,12 @@ def run(
         if connection and (connection.uses_workers or is_large):
             snapshots.flush()
             try:
-                connection.start().run(calls, keep, needs)
+                connection.start().run(label, calls, keep, needs)
             finally:
                 # Workers write without the command's snapshot.
                 snapshots.refresh()
         elif len(calls) == 1:
             keep(0, calls[0]())
         else:
-            run_on_threads(calls, keep)
+            run_on_threads(calls, keep, on_threads)
     return [results[index] for index in range(len(calls))]

@@ -6,7 +6,10 @@ import importlib
 import logging
 import queue
 import sys
+import threading
 import time
+import uuid
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -44,6 +47,8 @@ def progress(label: str, total: int) -> AbstractContextManager[Callable[[], None
     It draws a bar if standard error is a terminal and warnings are enabled. Otherwise it logs lines.
     """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    # A terminal has room for one bar, and `together` shows its own.
+    on_terminal &= not threading.current_thread().daemon
     return (_progress_bar if on_terminal and log.isEnabledFor(logging.WARNING) else _progress_lines)(
         label, total
     )
@@ -124,13 +129,13 @@ def seldom_collecting() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None]) -> None:
+def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None], threads: int) -> None:
     """Run the calls on a pool of threads, and pass each index and result to `keep` as it finishes.
 
     The first error stops the remaining calls.
 
     That error is raised once the running calls have ended. There is one thread a core, or two if the
-    command waits for an object store.
+    command waits for an object store, and no fewer than `threads`.
     """
     from multiprocessing.pool import ThreadPool
 
@@ -141,7 +146,7 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
         _thread_pools().limit(limits=1)
         snapshots.current.set(snapshot)
 
-    most = cores() * (2 if snapshot and snapshot.listings else 1)
+    most = max(threads, cores() * (2 if snapshot and snapshot.listings else 1))
     with ThreadPool(min(len(calls), most), prepare_thread) as pool:
         try:
             for finished in pool.imap_unordered(lambda k: (k, calls[k]()), range(len(calls))):
@@ -153,7 +158,7 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
             raise
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workers:
     """The workers of a Dask client.
 
@@ -163,9 +168,14 @@ class Workers:
     client: "Client"
     wait_seconds: float
     check: Callable[[], None] | None = None
+    is_checked: bool = False
 
     def run(
-        self, calls: Sequence[Callable[[], T]], keep: Callable[[int, T], None], needs: Sequence["UPath"]
+        self,
+        label: str,
+        calls: Sequence[Callable[[], T]],
+        keep: Callable[[int, T], None],
+        needs: Sequence["UPath"],
     ) -> None:
         """Run the calls on the workers, and pass each index and result to `keep` as it finishes.
 
@@ -178,29 +188,40 @@ class Workers:
         from distributed.client import ClosedClientError
         from distributed.protocol import pickle
 
+        # The dashboard groups tasks by the part of their key before the first dash.
+        name = f"{label.replace('-', ' ')}-{uuid.uuid4().hex}"
         needed = __version__, [str(path) for path in needs]
-        room = self._wait_for_workers() * _QUEUED_PER_THREAD
-        for worker, complaint in self.client.run(_worker_check(*needed), on_error="ignore").items():
-            if complaint:
-                raise ClusterError(f"The worker at {worker} {complaint}")
+        room = self.wait_for_threads() * _QUEUED_PER_THREAD
+        # Each task checks its worker too, but only if that worker can import voicespace.
+        if not self.is_checked:
+            for worker, complaint in self.client.run(_worker_check(*needed), on_error="ignore").items():
+                if complaint:
+                    raise ClusterError(f"The worker at {worker} {complaint}")
+            self.is_checked = True
+        perform = functools.partial(_perform, version=needed[0], paths=needed[1])
+        warnings.filterwarnings("ignore", "Sending large graph")
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         waiting = deque(range(len(calls)))
         futures: dict[int, Any] = {}
         counted = time.monotonic()
         try:
             while waiting or futures:
-                while waiting and len(futures) < room:
+                # Each message to the scheduler costs more than a task does, so tasks travel in groups.
+                if new := [waiting.popleft() for _ in range(min(len(waiting), room - len(futures)))]:
                     # As bytes, since Dask would search the arguments for its collections, and pickle twice.
-                    call = pickle.dumps(calls[k := waiting.popleft()])
-                    futures[k] = self.client.submit(_perform, call, *needed, pure=False)
-                    futures[k].add_done_callback(lambda _, k=k: finished.put(k))
+                    pickled = [pickle.dumps(calls[k]) for k in new]
+                    keys = [f"{name}-{k}" for k in new]
+                    futures.update(zip(new, self.client.map(perform, pickled, key=keys), strict=True))
+                    for k in new:
+                        futures[k].add_done_callback(lambda _, k=k: finished.put(k))
                 with suppress(queue.Empty):
-                    k = finished.get(timeout=2)
-                    keep(k, futures[k].result())
-                    # A future that is still held would be computed again if its worker died.
-                    futures.pop(k).release()
+                    done = [finished.get(timeout=2), *(finished.get() for _ in range(finished.qsize()))]
+                    for k, result in zip(done, self.client.gather([futures[k] for k in done]), strict=True):
+                        keep(k, result)
+                        # A future that is still held would be computed again if its worker died.
+                        futures.pop(k).release()
                 if futures and time.monotonic() - counted > 2:
-                    room = self._wait_for_workers() * _QUEUED_PER_THREAD
+                    room = self.wait_for_threads() * _QUEUED_PER_THREAD
                     counted = time.monotonic()
         except KilledWorker as error:
             raise ClusterError(
@@ -213,7 +234,7 @@ class Workers:
             for future in futures.values():
                 future.release()
 
-    def _wait_for_workers(self) -> int:
+    def wait_for_threads(self) -> int:
         """Wait until there is a worker, and return the number of worker threads.
 
         Raise `ClusterError` if none comes in time, since Dask itself would wait for ever.
