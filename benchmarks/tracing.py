@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,20 @@ class Recorder:
         self.events.append({"client": now - self.since})
         self.since = now
 
+    def together(self, label: str, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Stand in for `cluster.together`. Call the functions in turn, and record each as a branch."""
+        self.note_client_time()
+        outer = self.events
+        branches = []
+        results = []
+        for call in calls:
+            self.events = []
+            results.append(call())
+            self.note_client_time()
+            branches.append(self.events)
+        self.events = [*outer, {"branches": branches}]
+        return results
+
     def wait_for_threads(self) -> int:
         return self.cores
 
@@ -46,7 +61,7 @@ class Recorder:
         from distributed.protocol import pickle
 
         self.note_client_time()
-        wait: dict[str, Any] = {"label": label, "sending": [], "tasks": [], "loading": 0.0, "bytes": 0}
+        wait: dict[str, Any] = {"label": label, "sending": [], "tasks": [], "loading": 0.0}
         for index, call in enumerate(calls):
             start = self.clock()
             pickled = pickle.dumps(call)
@@ -58,7 +73,6 @@ class Recorder:
             wait["sending"].append(sending + self.clock() - start)
             wait["tasks"].append(seconds - loading)
             wait["loading"] += loading
-            wait["bytes"] += len(pickled) + len(answer)
         self.events.append(wait)
         self.since = self.clock()
 
@@ -103,6 +117,10 @@ def _serve(client: Connection, clock: Callable[[], float]) -> None:
         loading = 0.0
 
 
+def _ignore(index: int, result: object) -> None:
+    pass
+
+
 def main() -> None:
     study, trace, cores, clock_name = sys.argv[1:]
     # The interpreter's own start has passed, and was all processor time.
@@ -117,11 +135,15 @@ def main() -> None:
     recorder = Recorder(int(cores), clock, ours, clock() - interpreter)
 
     from voicespace import cli
-    from voicespace.engine.cluster import connection
+    from voicespace.engine import cluster
+    from voicespace.engine.cluster import connection, workers
 
     @contextmanager
-    def open_workers(cluster: object) -> Iterator[Recorder]:
+    def open_workers(settings: object) -> Iterator[Recorder]:
         importlib.import_module("distributed")
+        recorder.run("importing", [partial(workers.import_modules, workers.common_modules())], _ignore, [])
+        recorder.events[-1]["on_all"] = True
+        cluster.together = recorder.together
         yield recorder
 
     connection.open_workers = open_workers

@@ -10,7 +10,8 @@ from functools import partial
 
 import psutil
 import pytest
-from distributed import Client
+from dask.utils import key_split
+from distributed import Client, get_worker
 
 import voicespace as vs
 from voicespace.engine import cluster
@@ -101,3 +102,28 @@ def test_the_api_uses_the_callers_client():
     with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         assert cluster.run("", [os.getpid]) == list(client.run(os.getpid).values())
     assert cluster.run("", [os.getpid]) == [os.getpid()]
+
+
+@pytest.mark.slow
+def test_steps_that_run_together_share_the_workers_and_name_their_tasks(tmp_path):
+    def meet(own, other):
+        (tmp_path / own).touch()
+        deadline = time.monotonic() + 60
+        while not (tmp_path / other).exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return (tmp_path / other).exists(), key_split(get_worker().get_current_task())
+
+    steps = [
+        partial(cluster.run, "first", [int]),
+        partial(cluster.run, "distances/dtw: tiles", [partial(meet, "a", "b")]),
+        partial(cluster.run, "selection/top-20: neighbours", [partial(meet, "b", "a")]),
+    ]
+    with vs.connect(vs.Cluster(workers=2)):
+        assert cluster.threads() == 2
+        assert cluster.together("", steps) == [
+            [0],
+            [(True, "distances/dtw: tiles")],
+            [(True, "selection/top 20: neighbours")],
+        ]
+        with pytest.raises(ZeroDivisionError):
+            cluster.together("", [steps[0], partial(cluster.run, "", [lambda: 1 / 0])])

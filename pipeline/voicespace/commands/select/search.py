@@ -294,8 +294,11 @@ class Search:
         if solver in methods:
             steps.append(partial(self.goal.solve, pool, scale, constraints, self._rng("optimal")))
         found, *solutions = cluster.together("selecting", steps)
-        proposed = {"": {solver: each.members} for each in solutions} | dict(zip(calls, found, strict=True))
-        bound = solutions[0][1] if solutions else np.nan
+        proposed = dict(zip(calls, found, strict=True))
+        bound = np.nan
+        if solutions:
+            members, bound = solutions[0]
+            proposed[""] = {solver: members}
         if not (lists := neologos_selection.name_candidates(methods, proposed, constraints)):
             raise InputError(
                 f"No selection from {some(methods)} meets the constraints. Use --method {solver}."

@@ -197,6 +197,7 @@ class Workers:
             for worker, complaint in self.client.run(_worker_check(*needed), on_error="ignore").items():
                 if complaint:
                     raise ClusterError(f"The worker at {worker} {complaint}")
+            self.client.run(import_modules, common_modules(), on_error="ignore")
             self.is_checked = True
         perform = functools.partial(_perform, version=needed[0], paths=needed[1])
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -257,6 +258,22 @@ class Workers:
         except (OSError, AttributeError) as error:  # A client that has lost its scheduler holds None for it.
             raise _lost_scheduler() from error
         return sum(threads.values())
+
+
+def common_modules() -> list[str]:
+    """Return the names of the client's modules that most tasks need.
+
+    All workers import them at once. Otherwise each short step would wait for another worker to import them.
+    """
+    return [
+        name for name in list(sys.modules) if name.startswith(("voicespace.data", "voicespace.acoustics"))
+    ]
+
+
+def import_modules(names: Sequence[str]) -> None:
+    """Import the modules with these names."""
+    for name in names:
+        importlib.import_module(name)
 
 
 def _perform(call: bytes, version: str, paths: list[str]) -> Any:
