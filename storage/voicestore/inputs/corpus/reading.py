@@ -704,7 +704,7 @@ def _add_speakers(corpus: Listing, tables: list[str], encoding: str | None, top:
     lies in the folder `top`, must describe somebody.
     """
     speakers = corpus.speakers
-    listed = set()
+    listed: set[str] = set()
     for table in tables:
         corpus.listings.append(table)
         try:
