@@ -215,7 +215,8 @@ def deal_takes(
 ) -> Integers:
     """Assign units of takes to panels by stratified sampling, and return each unit's panel, or -1.
 
-    Each panel first gets a unit of every speaker whom it lacks, if one is free. The last panel chooses first.
+    Each panel first gets a unit of every speaker whom it lacks, if one is free, preferring units with many
+    speakers. The last panel chooses first.
     The panels are then filled in order, each with about the same share of every stratum.
 
     Args:
@@ -235,11 +236,12 @@ def deal_takes(
         [np.select([previous == p, previous < 0, previous == last], [0, 1, 2], 3) for p in range(last + 1)]
     )
     chance = rng.random(len(panel))
+    readers = np.bincount(units_of.indices)
     for own in sorted(np.split(units_of.indices, units_of.indptr[1:-1]), key=len):
         for p in reversed(range(len(targets))):
             if len(free := own[panel[own] < 0]) and p not in panel[own]:
                 is_too_large = amounts[p, free] > targets[p]
-                panel[free[np.lexsort((chance[free], is_too_large, claim[p, free]))[0]]] = p
+                panel[free[np.lexsort((chance[free], -readers[free], is_too_large, claim[p, free]))[0]]] = p
 
     for p, target in enumerate(targets):
         amount = amounts[p]

@@ -80,6 +80,7 @@ def test_match_balances_takes_and_accepts_their_columns(uneven, tmp_path):
             lines.add((round(error, 9), f"Largest imbalance: {text} and {overall[value]:.1%} in the corpus."))
     answer = list(map(str, summariser("split")(result).answer))
     assert any(line in answer for error, line in lines if error == max(lines)[0])
+    assert sum(line.startswith("Largest imbalance") for line in answer) == 1
 
     chosen = vs.select(study, 6, match=["site", "mood"], random_lists=10).to_dataframe()
     assert chosen[chosen.selected].site.value_counts().tolist() == [4, 2]

@@ -71,6 +71,15 @@ def test_dealing_meets_sizes_and_strata():
         assert (more != panel).sum() == 20
 
 
+def test_a_small_panel_gets_a_text_that_everyone_has_read():
+    unit, speaker = np.array([(u, s) for u in range(10) for s in range(20) if s != u or u > 6]).T
+    sizes, targets = np.tile(np.bincount(unit), (2, 1)), np.array([20, np.nan])
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        panel = deal_takes(unit, speaker, speaker, sizes, targets, np.full(10, -1), False, rng)
+        assert speaker[panel[unit] == 0].tolist() == list(range(20))
+
+
 def test_one_voice_is_split_and_other_requests_say_what_to_do(voice):
     assert vs.takes(voice).panel.value_counts().to_dict() == {"train": 14, "test": 4, "dev": 2}
     assert vs.speakers(voice).panel.tolist() == ["train, dev, test"]
