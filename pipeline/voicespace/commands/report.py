@@ -30,6 +30,7 @@ from voicespace.reading import speakers_with_panels
 from voicespace.reporting.base import Excerpt, kinds
 from voicespace.reporting.figures import sample
 from voicespace.reporting.page import MOST_QUESTIONS, Contents, render
+from voicespace.reporting.select import ids_of
 from voicestore.errors import InputError, tally
 from voicestore.files import locate
 from voicestore.inputs.audio import BadAudio, Clip, small_mp3
@@ -320,9 +321,9 @@ def _choose_takes_to_play(utterances: pd.DataFrame, contents: Contents) -> dict[
     """
     first: list[str] = []
     flagged: list[str] = []
-    if (selection := contents.first("selection")) is not None:
+    if selection := contents.first("selection"):
         chosen = selection[["reserve", "worth_a_listen"]].isel(speaker=selection.selected.values)
-        flagged = list(chosen.speaker.values[chosen.worth_a_listen.values != ""])
+        flagged = ids_of(chosen, chosen.worth_a_listen != "")
         first = list(
             dict.fromkeys(filter(None, [*flagged, *chosen.speaker.values, *chosen.reserve.T.values.flat]))
         )

@@ -205,10 +205,9 @@ def _suspects(result: xr.Dataset) -> Summary:
     takes = result.attrs["take_count"]
     suspected = sum(map(len, found.values()))
     opening = f"Audited {count_of(result.attrs['speaker_count'], 'speaker')} and {count_of(takes, 'take')}"
+    verdict = f"{count_of(suspected, 'suspect')} to listen to" if suspected else "nothing is flagged"
     answer = [
-        f"{marked(opening, result)}: {count_of(suspected, 'suspect')} to listen to."
-        if suspected
-        else f"{marked(opening, result)}: nothing is flagged.",
+        f"{marked(opening, result)}: {verdict}.",
         *(
             f"  {title}: " + (f"{count_of(len(names), noun)}: {some(names, most)}" if names else "none")
             for title, noun, names, most in lines
@@ -223,29 +222,22 @@ def _suspects(result: xr.Dataset) -> Summary:
         attention.append(
             "Until twins are merged, split keeps them in one panel and select chooses at most one."
         )
+    next_step = "voicespace audit WORKSPACE --output corrections.csv"
     if output := result.attrs.get("output"):
         answer.append(f"The suggestions are in {output}. Nothing else was changed.")
+        next_step = (
+            "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and run "
+            f"voicespace decide WORKSPACE {shlex.quote(output)}"
+        )
     return Summary(
         answer,
         attention,
-        _next_step(output, bool(suspected)),
+        next_step if suspected else NEXT_JOB,
         [
             f"Compared by: {', '.join(result.attrs['evidence'])}.",
             *(suspects(result, name, 10) for name in LISTS),
         ],
         {name: rows.to_dict("records") for name, rows in found.items()},
-    )
-
-
-def _next_step(output: str | None, suspected: bool) -> str:
-    """Return the next step after an audit, given the path of its table and whether it found suspects."""
-    if not suspected:
-        return NEXT_JOB
-    if not output:
-        return "voicespace audit WORKSPACE --output corrections.csv"
-    return (
-        "listen in `voicespace report WORKSPACE`, answer yes or no under apply, and run "
-        f"voicespace decide WORKSPACE {shlex.quote(output)}"
     )
 
 
@@ -274,24 +266,24 @@ def _describe_suspect(name: str, one: pd.Series, rows: pd.DataFrame) -> Question
         what = f"{one.speaker} {may} the same person as {one.other}"
         what += f", although {one.contradiction}" * bool(one.contradiction)
         action = f"merge {one.speaker} into {one.other}"
-        captions = [one.speaker, one.other]
-        takes = [one.utterance, one.other_utterance]
+        takes = [(one.speaker, one.utterance), (one.other, one.other_utterance)]
     elif name == "stray":
         what = f"{one['take']} {may} not by {one.speaker}, and is most like {one.sounds_like}"
         action = f"move it to {one.sounds_like}" if rows.action.iloc[0] == "move" else "drop it"
-        captions = ["This take", one.speaker, one.sounds_like]
-        takes = [one.utterance, one.own_utterance, one.match_utterance]
+        takes = [
+            ("This take", one.utterance),
+            (one.speaker, one.own_utterance),
+            (one.sounds_like, one.match_utterance),
+        ]
     elif name == "mixed":
         what = f"{one.speaker} {may} two people"
         action = f"drop the second voice, which has {one.second_takes} of the {one.takes} takes"
-        captions = ["First voice", "Second voice"]
-        takes = [one.utterance, one.second_utterance]
+        takes = [("First voice", one.utterance), ("Second voice", one.second_utterance)]
     else:
         what = f"{one['take']}, of {one.speaker}, is a copy of {one.of_take}, of {one.of_speaker}"
         action = "drop the copy"
-        captions = ["Copy", "Original"]
-        takes = [one.utterance, one.of_utterance]
-    return Question(rows.index.tolist(), what, action, list(zip(captions, map(int, takes), strict=True)))
+        takes = [("Copy", one.utterance), ("Original", one.of_utterance)]
+    return Question(rows.index.tolist(), what, action, takes)
 
 
 KINDS = [Kind("leaks", "Leaks", place=44), Kind("audit", "Audit", place=45, questions=_questions)]

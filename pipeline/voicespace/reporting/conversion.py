@@ -12,7 +12,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Floats
 from voicespace.conversion.scores import margin
 from voicespace.reporting.base import Kind, Summary, Table, marked
-from voicestore.errors import some
+from voicestore.errors import count_of, some
 
 INTERVALS = (
     "± is a 95% t-interval over the splits. The splits share sentences, so it covers the luck of the "
@@ -40,7 +40,7 @@ _MANY_MORE_ERRORS = 10
 
 def systems_of(result: xr.Dataset) -> list[str]:
     """Return the names of the systems that an evaluation scored, without the unconverted source."""
-    return [str(system) for system in result.system.values[:-1]]
+    return result.get_index("system")[:-1].tolist()
 
 
 def evaluation(result: xr.Dataset) -> Table:
@@ -71,8 +71,7 @@ def evaluation(result: xr.Dataset) -> Table:
     if len(systems) == 1:
         frame = frame.set_index("system").T.rename_axis(index="score", columns=None).reset_index()
     asked = result.attrs["options"]
-    count = result.sizes["prompt"]
-    sentences = f"{count} sentence{'s' * (count > 1)}"
+    sentences = count_of(result.sizes["prompt"], "sentence")
     title = f"{asked['source']} to {asked['target']} ({result.attrs['label']}), on {sentences}"
     return Table("scores", marked(title, result), frame)
 
@@ -138,30 +137,19 @@ def experiment_table(result: xr.Dataset) -> list[Table]:
     return [*paper_tables(result), *pairing_tables(result)]
 
 
-def has_paper_pairings(result: xr.Dataset) -> bool:
-    """Return whether an experiment includes an svqTree pairing, and so reproduces the paper."""
-    return any(name.startswith("svqtree") for name in result.pairing.values)
-
-
-def paper_tables(result: xr.Dataset) -> Iterator[Table]:
-    """Yield the svqTree paper's Tables 1 to 4, or nothing if the experiment lacks its pairings."""
-    if has_paper_pairings(result):
-        paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
-        yield Table(
-            "table-1",
-            marked("Table 1. Accumulated distance", result),
-            _means(paper.accumulated_distance),
-            0,
-        )
-        against = {"dtw": "DTW", "svqtree_t": "svqTreeT", "both": "both"}
-        for number, (normalisation, words) in enumerate(against.items(), 2):
-            title = marked(f"Table {number}. Conversion error normalised by {words}, by components", result)
-            yield Table(
-                f"table-{number}",
-                title,
-                _means(paper.conversion_error.sel(normalisation=normalisation)),
-                3,
-            )
+def paper_tables(result: xr.Dataset) -> list[Table]:
+    """Return the svqTree paper's Tables 1 to 4, or none if the experiment has no svqTree pairing."""
+    if not any(name.startswith("svqtree") for name in result.pairing.values):
+        return []
+    paper = result.isel(pairing=np.isfinite(result.accumulated_distance.values[0, 0]))
+    title = marked("Table 1. Accumulated distance", result)
+    tables = [Table("table-1", title, _means(paper.accumulated_distance), 0)]
+    against = {"dtw": "DTW", "svqtree_t": "svqTreeT", "both": "both"}
+    for number, (normalisation, words) in enumerate(against.items(), 2):
+        title = marked(f"Table {number}. Conversion error normalised by {words}, by components", result)
+        errors = paper.conversion_error.sel(normalisation=normalisation)
+        tables.append(Table(f"table-{number}", title, _means(errors), 3))
+    return tables
 
 
 def pairing_tables(result: xr.Dataset) -> Iterator[Table]:
@@ -185,10 +173,9 @@ def tree_summary(result: xr.Dataset) -> str:
     """Return sentences on the svqTree's size, and on how many DTW pairs it keeps at each depth."""
     flat = " and ".join(f"{kept.item():.0f}% with {kept.classes.item()} classes" for kept in result.flat_kept)
     levels = ", ".join(f"{kept:.0f}%" for kept in result.tree_kept.mean("split").values[:6])
-    leaves = result.leaves.values.mean()
-    depth = result.depth.values.mean()
     return (
-        f"The svqTree has {leaves:,.0f} leaves at a mean depth of {depth:.1f}. "
+        f"The svqTree has {result.leaves.values.mean():,.0f} leaves "
+        f"at a mean depth of {result.depth.values.mean():.1f}. "
         f"Both speakers are in {result.class_overlap.item():.0f}% of the joint classes. Of the DTW pairs, "
         f"a flat pairing keeps {flat}; the tree keeps {levels} at depths 1 to 6."
     )
@@ -226,9 +213,8 @@ def experiment(result: xr.Dataset) -> Summary:
         f"a distortion of {ranked.iloc[0]:.2f}{unit}{unconverted}"
     )
     distortion, *differences = pairing_tables(result)
-    paper = list(paper_tables(result))
+    paper = paper_tables(result)
     shown = paper[:2] if asked["protocol"] == "paper" and result.sizes["pairing"] <= 5 else []
-    details: list[str | Table] = [*differences, *paper[len(shown) :]]
     return Summary(
         [
             marked(headline, result),
@@ -237,7 +223,7 @@ def experiment(result: xr.Dataset) -> Summary:
             *(["--verbose adds the paper's other tables."] if paper else []),
         ],
         next_step=_command("train WORKSPACE", "--source", asked["source"], "--target", asked["target"]),
-        details=[*details, INTERVALS, *([tree_summary(result)] if paper else [])],
+        details=[*differences, *paper[len(shown) :], INTERVALS, *([tree_summary(result)] if paper else [])],
         data={
             "best": ranked.index[0],
             "components": means.components.values,

@@ -1,6 +1,7 @@
 """The tables and summaries of the commands that design, read and export a corpus."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -103,11 +104,6 @@ def flagged(features: xr.Dataset) -> Table:
     return Table("flagged", "Kept and flagged", frame[frame.flag != ""])
 
 
-def problem_tables(features: xr.Dataset) -> list[Table]:
-    """Return the tables of rejected files and of flagged takes."""
-    return [rejected(features), flagged(features)]
-
-
 def text_values(variable: xr.DataArray) -> pd.Series:
     """Return a text variable as a Series without copying it. A preview may have millions of rows."""
     in_arrow = isinstance(variable.dtype, pd.ArrowDtype)
@@ -137,17 +133,18 @@ def ingest(features: xr.Dataset) -> Summary:
 
     A preview has no `mfcc`, and shows example files in place of what the analysis found.
     """
+    left_out = rejected(features)
     data = {
         "layout": features.attrs["layout"],
         "speakers": features.sizes["speaker"],
         "utterances": features.sizes["utterance"],
         "skipped": features.attrs["skipped"],
-        "rejected": rejected(features).frame.to_dict("records"),
+        "rejected": left_out.frame.to_dict("records"),
     }
     # The reader gives notice of the files that are skipped for any other reason.
     ignored = features.attrs["skipped"].get(IGNORED)
     skipped = [f"Passed over: {ignored:,} files ({IGNORED})."] if ignored else []
-    attention = _left_out(features.rejected_path, features.rejected_reason)
+    attention = _left_out(left_out)
     if "mfcc" not in features:
         speakers = count_of(features.sizes["speaker"], "speaker")
         size = f"{features.sizes['utterance']:,} utterances from {speakers}."
@@ -155,7 +152,7 @@ def ingest(features: xr.Dataset) -> Summary:
             [size, *describe_layout(features), _extras(features), *skipped, *example_takes(features)],
             attention,
             "if the speakers and prompts are right, run it without --preview; if not, give --pattern",
-            [rejected(features)],
+            [left_out],
             data,
         )
     corrected = [f"Corrections: {done}."] if (done := features.attrs["corrections"]) else []
@@ -167,19 +164,19 @@ def ingest(features: xr.Dataset) -> Summary:
         [corpus_size(features), *describe_layout(features), *skipped, *corrected],
         attention,
         NEXT_JOB,
-        [rejected(features), f"features: {features.attrs['path']}"],
+        [left_out, f"features: {features.attrs['path']}"],
         data | {"flagged": flagged(features).frame.to_dict("records"), "path": features.attrs["path"]},
     )
 
 
-def _left_out(paths: xr.DataArray, reasons: xr.DataArray) -> list[str]:
+def _left_out(files: Table) -> list[str]:
     """Return a warning that counts the rejected files by reason and names a few, if there are any."""
-    found = [(path, reason) for path, reason in zip(paths.values, reasons.values, strict=True) if reason]
-    if not found:
+    found = files.frame[files.frame.reason != ""]
+    if found.empty:
         return []
     more = " --verbose lists all." if len(found) > _LEFT_OUT_EXAMPLES else ""
-    examples = some((f"{path} ({reason})" for path, reason in found), _LEFT_OUT_EXAMPLES)
-    return [f"Left out: {tally(reason for _, reason in found)}. {examples}.{more}"]
+    examples = some((f"{path} ({reason})" for path, reason in found.values), _LEFT_OUT_EXAMPLES)
+    return [f"Left out: {tally(found.reason)}. {examples}.{more}"]
 
 
 def _extras(listing: xr.Dataset) -> str:
@@ -199,7 +196,7 @@ KINDS = [
         place=60,
         template="recordings.html",
         headline=corpus_summary,
-        tables=problem_tables,
+        tables=lambda features: [rejected(features), flagged(features)],
     )
 ]
 
@@ -214,7 +211,7 @@ def group(result: xr.Dataset) -> Summary:
     people = takes.groupby("speaker").duration.agg(takes="size", minutes=lambda seconds: seconds.sum() / 60)
     sizes = people.takes
     answer = [
-        f"Found {len(people):,} speaker{'s' * (len(people) != 1)} in {len(takes):,} takes, "
+        f"Found {count_of(len(people), 'speaker')} in {len(takes):,} takes, "
         f"with {sizes.min():,} to {sizes.max():,} takes each (median {sizes.median():g})."
     ]
     if "RTTM" in result.attrs["layout"]:
@@ -259,10 +256,11 @@ def script(result: xr.Dataset) -> Summary:
     held = units["count"] > 0
     running = units.pool_count[held].sum() / units.pool_count.sum()
     missing = units[~held].sort_values("pool_count", ascending=False, kind="stable")
-    prompts = Table("prompts", "", result[["text"]].to_dataframe().reset_index())
+    lines = result[["text", "phones"]].to_dataframe().reset_index()
+    prompts = Table("prompts", "", lines.drop(columns="phones"))
     kept = f" {int(result.kept.sum()):,} are kept, and {result.attrs['struck']:,} were struck."
     answer: list[str | Table] = [
-        f"A script of {len(prompts.frame):,} sentences and {length:,} phones: about "
+        f"A script of {len(lines):,} sentences and {length:,} phones: about "
         f"{length / _PHONES_A_MINUTE:.1f} minutes of reading.{kept if result.kept.any() else ''}",
         f"It holds {held.sum():,} of the pool's {len(units):,} {unit}, which make up {running:.2%} of its "
         f"text. Random scripts of that length hold {float(result.random_units):,.0f}, or "
@@ -301,7 +299,7 @@ def script(result: xr.Dataset) -> Summary:
             Table("missing", f"Missing {unit}", pd.DataFrame(missing.pool_count).reset_index()),
         ],
         data={
-            "prompts": result[["text", "phones"]].to_dataframe().reset_index().to_dict("records"),
+            "prompts": lines.to_dict("records"),
             **{str(name): each.item() for name, each in result.data_vars.items() if not each.dims},
             "units": held.sum(),
             "running": running,
@@ -342,6 +340,4 @@ def export(written: pd.DataFrame) -> Summary:
 
 def _format_counts(counts: Mapping[str, int]) -> str:
     """Format counts by reason, the largest first, as in "3 (clipped), 1 (empty)"."""
-    return ", ".join(
-        f"{count:,} ({reason})" for reason, count in sorted(counts.items(), key=lambda item: -item[1])
-    )
+    return ", ".join(f"{count:,} ({reason})" for reason, count in Counter(counts).most_common())

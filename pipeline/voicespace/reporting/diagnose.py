@@ -116,7 +116,7 @@ def unscored(result: xr.Dataset) -> Table:
 
 def _hardest_first(result: xr.Dataset) -> pd.DataFrame:
     """Return each speaker's score and predicted score, sorted with the worst prediction first."""
-    table = pd.DataFrame({name: result[name].to_series() for name in ("score", "expected")})
+    table = result[["score", "expected"]].to_dataframe()
     return table.sort_values(
         "expected", ascending=result.attrs["options"]["better"] == "higher", kind="stable"
     )

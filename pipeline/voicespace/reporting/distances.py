@@ -48,17 +48,19 @@ def metric_table(distances: xr.Dataset) -> Table:
 def distances(matrices: xr.Dataset) -> Summary:
     """Summarise `distances`: say what was computed, and how reliable each metric is."""
     stores = matrices.attrs["stores"]
-    speakers = matrices.sizes["speaker"]
     published = all(attrs["options"].get("published") for attrs in stores.values())
     how = "as published" if published else "corrected for rooms and amounts of speech"
     answer: list[str | Table] = [
-        marked(f"Distances between {speakers} speakers", matrices) + f", by {some(stores, 8)}, {how}."
+        marked(f"Distances between {matrices.sizes['speaker']} speakers", matrices)
+        + f", by {some(stores, 8)}, {how}."
     ]
     if grown := [attrs for attrs in stores.values() if attrs["options"].get("extends")]:
         computed = max(attrs["computed_speakers"] for attrs in grown)
         answer.append(f"The last update computed {computed} new or changed speakers; --refit starts afresh.")
-    metrics = metric_table(matrices)
-    answer += [metrics, "Reliability is how well a metric would repeat on other speech from the same people."]
+    answer += [
+        metric_table(matrices),
+        "Reliability is how well a metric would repeat on other speech from the same people.",
+    ]
     paths = {metric: attrs["path"] for metric, attrs in stores.items()}
     by_metric = ("reliability", "pair_coverage", "metric_weight")
     return Summary(
@@ -84,8 +86,7 @@ def _attention(matrices: xr.Dataset) -> list[str]:
     if counted.any() and (silent := ~counted & (matrices.manner_weight.values == 0)).any():
         unused = some(matrices.metric.values[silent])
         notes.append(Remark(f"Not used, because too few pairs of speakers can be compared by it: {unused}."))
-    measured = matrices.reliability.values[counted & np.isfinite(matrices.reliability.values)]
-    if len(measured) and measured.max() < _WEAK:
+    if matrices.reliability.where(counted).max() < _WEAK:
         notes.append(
             "No metric is reliable on so little speech, so a selection will depend largely on chance."
         )
@@ -111,8 +112,6 @@ def similar(result: xr.Dataset) -> Summary:
     `_STRANGERS` strangers in the pool are expected to be as near. Nothing is said of that if the distance
     between one person's takes is unknown.
     """
-    voice = result.voice.item()
-    by_model = result.attrs["by_model"]
     pitch, rate = (result.attrs["voice_traits"][name] for name in ("pitch", "rate"))
     about = f" ({pitch:.0f} Hz, {rate:.1f} syllables a second)" if np.isfinite(pitch + rate) else ""
     frame = frame_of(
@@ -127,7 +126,7 @@ def similar(result: xr.Dataset) -> Summary:
     )
     first = some(result.speaker.values, 3) or "nobody, since no other speaker has enough speech"
     answer: list[str | Table] = [
-        f"{marked('Nearest', result)} to {voice}{about}: {first}.",
+        f"{marked('Nearest', result)} to {result.voice.item()}{about}: {first}.",
         Table("similar", "", frame.dropna(axis=1, how="all"), digits=2),
     ]
     if np.isfinite(result.own_distance):
@@ -144,6 +143,8 @@ def similar(result: xr.Dataset) -> Summary:
         )
     return Summary(
         answer,
-        [] if by_model else ["Without --model, a shared room and microphone make voices seem near too."],
+        []
+        if result.attrs["by_model"]
+        else ["Without --model, a shared room and microphone make voices seem near too."],
         data={"similar": result.to_dataframe().reset_index().to_dict("records")},
     )

@@ -1,5 +1,8 @@
 """Plot results with Matplotlib. This module is `vs.figures`."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -89,6 +92,12 @@ def _titled_axes(ax: Axes | None, title: str, result: xr.Dataset, x: str = "", y
     return ax
 
 
+def _with_legend(ax: Axes, **style: Any) -> Axes:
+    """Give the axes a small legend without a frame, and return them."""
+    ax.legend(frameon=False, fontsize="small", **style)
+    return ax
+
+
 def plain(text: object) -> str:
     """Escape dollar signs in a user's text, which Matplotlib would read as mathematics."""
     return str(text).replace("$", r"\$")
@@ -108,8 +117,7 @@ def trajectory(
     ax.plot(frames.sel(space="target"), ":", color=_COLOURS["target"], label="target")
     ax.plot(frames.sel(space=mapping), color=_COLOURS[mapping], label=f"source, by {mapping}")
     ax.margins(y=0.2)
-    ax.legend(loc="upper right", ncols=2, frameon=False, fontsize="small")
-    return ax
+    return _with_legend(ax, loc="upper right", ncols=2)
 
 
 def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -120,13 +128,13 @@ def rms(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax = _titled_axes(ax, "RMS of each coefficient", experiment, "coefficient")
     for space, marker in (("target", "D"), ("dtw", "o"), ("svqtree_t", "s")):
         values = experiment.rms.sel(space=space).values
-        means, margins = values.mean(axis=0), np.nan_to_num(margin(values))
+        means = values.mean(axis=0)
+        margins = np.nan_to_num(margin(values))
         ax.errorbar(
             experiment.coefficient, means, margins, label=space, marker=marker, ms=3, lw=1, c=_COLOURS[space]
         )
     ax.locator_params("x", integer=True)
-    ax.legend(frameon=False, fontsize="small")
-    return ax
+    return _with_legend(ax)
 
 
 def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axes | None = None) -> Axes:
@@ -139,8 +147,8 @@ def distortion(experiment: xr.Dataset, *, components: int | None = None, ax: Axe
     ax = _titled_axes(
         ax, f"{values.components.item()} components", experiment, f"{measure} (lower is better)"
     )
-    values = values.sortby(values.mean("split"), ascending=False)
-    means = values.mean("split").values
+    values = values.sortby(-values.mean("split"))
+    means = values.mean("split")
     colours = [
         GREY if name in ("none", "mean_variance") else BLUE if "dtw" in name else GREEN
         for name in values.pairing.values
@@ -168,8 +176,7 @@ def pairs_kept(experiment: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax.plot(np.log2(experiment.classes), experiment.flat_kept, "s", color=BLUE, label="flat, 2 and 4 classes")
     ax.set_ylim(0, 100)
     ax.locator_params("x", integer=True)
-    ax.legend(frameon=False, fontsize="small")
-    return ax
+    return _with_legend(ax)
 
 
 def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
@@ -224,19 +231,12 @@ def cluster_sizes(selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """
     ax = _titled_axes(ax, "Cluster sizes", selection, "speakers in the cluster", "clusters")
     sizes = selection.cluster_size.isel(speaker=selection.selected.values)
-    for row, marker in zip(sizes, "os^Dv" * len(sizes), strict=False):
-        counts = np.bincount(row, minlength=2)[1:]
-        ax.plot(
-            1 + np.arange(len(counts)),
-            counts,
-            marker=marker,
-            markersize=3,
-            linewidth=1,
-            label=plain(row.metric.item()),
-        )
+    for row, marker in zip(sizes, cycle("os^Dv")):
+        counts = np.bincount(row, minlength=2)
+        label = plain(row.metric.item())
+        ax.plot(range(1, len(counts)), counts[1:], marker=marker, markersize=3, linewidth=1, label=label)
     ax.locator_params(integer=True)
-    ax.legend(frameon=False, fontsize="small")
-    return ax
+    return _with_legend(ax)
 
 
 def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Axes:
@@ -255,8 +255,7 @@ def attribute(selection: xr.Dataset, name: str, *, ax: Axes | None = None) -> Ax
     ax.set_yticks(rows, [plain(value[:22]) for value in groups.group_value.values], fontsize="small")
     ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.5 * ax.get_xlim()[1]))
     ax.set_xticks([tick for tick in ax.get_xticks()[:-1] if tick <= 100])
-    ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1)
-    return ax
+    return _with_legend(ax, loc="lower right", handlelength=1)
 
 
 def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -267,8 +266,7 @@ def coverage(selections: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax.fill_between(selections.n, *edges, color=GREY, linewidth=0, label="random selections")
     ax.plot(selections.n, overall(selections, "coverage"), "o-", color=ORANGE, label="chosen")
     ax.locator_params("x", integer=True)
-    ax.legend(loc="lower right", frameon=False, fontsize="small")
-    return ax
+    return _with_legend(ax, loc="lower right")
 
 
 def voice_map(distances: xr.Dataset, selection: xr.Dataset, *, ax: Axes | None = None) -> Axes:

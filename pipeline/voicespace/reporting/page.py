@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -95,8 +95,8 @@ class Contents:
     @property
     def sounds(self) -> list[bytes]:
         """Every MP3 clip in the report, once: the takes, and then the conversion examples."""
-        clips = (clip for each in (self.clips, *self.conversions.values()) for clip in each.values())
-        return list(dict.fromkeys(clips))
+        examples = (example.values() for example in self.conversions.values())
+        return list(dict.fromkeys(chain(self.clips.values(), *examples)))
 
     def with_kinds(self) -> Iterator[tuple[Kind, xr.Dataset]]:
         """Yield each current result with its kind, in the order of the report."""
@@ -146,7 +146,7 @@ class Person(NamedTuple):
     speaker: str
     facts: list[str]
     matched: list[str]
-    role: str = ""
+    in_population: bool | None = None
     is_chosen: bool = False
     reference: str = ""
     stands_for: int = 0
@@ -166,11 +166,10 @@ class People:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._selection = contents.first("selection")
-        self._matched = self._selection.attrs["options"].get("match", ()) if self._selection else ()
+        attrs = (self._selection or contents.first("distances") or xr.Dataset()).attrs
+        self._matched = attrs.get("options", {}).get("match", ())
         # The user's columns come last in the table, and say more of who a speaker is.
-        own = (self._selection or contents.first("distances") or xr.Dataset()).attrs.get(
-            "speaker_columns", []
-        )
+        own = attrs.get("speaker_columns", ())
         names = sorted(contents.speakers, key=lambda name: (name not in self._matched, name not in own))
         self._columns = {name: contents.speakers[name].to_numpy() for name in names}
         self._roles = select.roles(self._selection) if self._selection else pd.DataFrame()
@@ -185,11 +184,8 @@ class People:
             values = {name: _text(column[row]) for name, column in self._columns.items()}
             facts = [f"{name} {value}" for name, value in values.items() if value]
             matched = [value or "unknown" for name, value in values.items() if name in self._matched]
-            role = self._roles.loc[speaker].to_dict() if speaker in self._roles.index else {}
-            person = Person(speaker, facts, matched, **role)
-            self.named[speaker] = person
-            for other in filter(None, (person.reference, *person.reserves)):
-                self[other]
+            role: Any = self._roles.loc[speaker].to_dict() if speaker in self._roles.index else {}
+            self.named[speaker] = Person(speaker, facts, matched, **role)
         return self.named[speaker]
 
     def words(self, sentence: str, *, after_colon: bool = True) -> list[str]:
@@ -232,10 +228,10 @@ class People:
         A column is left out if it has one value, or is not numeric and has more than `_MOST_COLOURS`. Numbers
         have four significant figures, and a missing value is None.
         """
-        columns = {str(name): column for name, column in self._contents.speakers.items()}
+        columns: dict[str, pd.Series] = dict(self._contents.speakers)
         for kind, result in self._contents.with_kinds():
             columns |= kind.colours(result) if kind.colours else {}
-        found = {}
+        found: dict[str, list[Any]] = {}
         for name, column in columns.items():
             values = column.reindex(list(self.points))
             is_number = pd.api.types.is_any_real_numeric_dtype(values)
@@ -249,8 +245,9 @@ def _text(value: Any) -> str:
     """Format a value for a speaker's card: a float to about three figures, and a missing value as ""."""
     if pd.isna(value):
         return ""
-    is_real = isinstance(value, float | np.floating)
-    return (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}") if is_real else str(value)
+    return (
+        format(value, ".0f" if abs(value) >= 100 else ".3g") if pd.api.types.is_float(value) else str(value)
+    )
 
 
 def render(contents: Contents, clip_folder: str | None) -> str:
@@ -266,32 +263,21 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         lstrip_blocks=True,
     )
     sounds = {clip: number for number, clip in enumerate(contents.sounds)}
-    summaries: dict[int, Any] = {}
-
-    def summary(result: xr.Dataset) -> Any:
-        if id(result) not in summaries:
-            summaries[id(result)] = kinds()[result.attrs["kind"]].summary(result)
-        return summaries[id(result)]
-
+    # A summary is made once, and only if the page shows it.
+    summaries = {id(result): cache(partial(kind.summary, result)) for kind, result in contents.with_kinds()}
     environment.filters |= {
         "zip": zip,
         "speaker_panels": speaker_panels,
         "csv": lambda frame: _data_url("text/csv", csv_bytes(frame)),
         "cells": _cells,
         "setting": partial(json.dumps, ensure_ascii=False),
-        "summary": summary,
+        "summary": lambda result: summaries[id(result)](),
     }
     script = "\n".join(loader.get_source(environment, f"{name}.js")[0] for name in _SCRIPTS)
     environment.globals |= {
         "contents": contents,
         "people": People(contents),
-        "sections": [
-            kind
-            for kind in kinds().values()
-            if kind.title and kind.name in contents.results | contents.changed
-        ],
-        "selection": contents.first("selection"),
-        "distances": contents.first("distances"),
+        "kinds": kinds().values(),
         "sound_of": sounds.get,
         "voice_of": lambda speaker: sounds.get(contents.clips.get(contents.voices.get(speaker, -1), b"")),
         "sounds": [
@@ -303,7 +289,7 @@ def render(contents: Contents, clip_folder: str | None) -> str:
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "version": __version__,
-        "today": datetime.date.today().isoformat(),
+        "today": datetime.date.today(),
         "tables": {"select": select, "conversion": conversion, "corpus": corpus, "distances": distances},
         "figures": figures,
         "draw": _draw,
@@ -335,7 +321,7 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
         size = rows.own.sum()
         shares = rows / rows.sum().clip(1)
         gaps = (shares.own - shares.pool).abs()
-        value = gaps.idxmax()
+        value = str(gaps.idxmax())
         count = rows.own[value]
         pool, own = shares.loc[value]
         chance = min(bdtr(count, size, pool), bdtr(size - count, size, 1 - pool))

@@ -90,10 +90,9 @@ def roles(selection: xr.Dataset) -> pd.DataFrame:
     pairs = selection.reserve[selection.selected.values].to_dataframe().reset_index().query("reserve != ''")
     reserves = pairs.groupby("speaker").reserve.agg(tuple)
     reserve_for = pairs.groupby("reserve").speaker.agg(tuple)
-    unrepresented = np.where(table.in_population, "Nobody stands for them.", "Not among those to represent.")
     columns = {
         "is_chosen": table.selected,
-        "role": np.select([table.selected, reference == ""], ["Chosen.", unrepresented], ""),
+        "in_population": table.in_population,
         "reference": reference,
         "stands_for": reference[table.in_population].value_counts().reindex(table.index, fill_value=0),
         "reserves": reserves.reindex(table.index, fill_value=()),
@@ -109,9 +108,8 @@ def call_sheet(selection: xr.Dataset) -> Table:
     The attributes are the matched columns and the first three of the speaker table. Further columns mark the
     reserves that several places share.
     """
-    everyone = roles(selection)
-    chosen = everyone[everyone.is_chosen]
-    columns = {"speaker": chosen.index, "stands for": chosen.stands_for}
+    chosen = roles(selection).query("is_chosen")
+    columns: dict[str, object] = {"speaker": chosen.index, "stands for": chosen.stands_for}
     for k, name in enumerate(selection.attrs["speaker_columns"]):
         if k < 3 or name in selection.attrs["options"].get("match", ()):
             columns[name] = selection[name][selection.selected.values]
@@ -119,8 +117,8 @@ def call_sheet(selection: xr.Dataset) -> Table:
     first = chosen.reserves.str[0]
     if (places := first.map(first.value_counts())).max() > 1:
         columns["first reserve is shared"] = [f"by {k:.0f} places" if k > 1 else "" for k in places]
-    if (places := everyone.reserve_for.map(len)).max() > 1:
-        columns["places of each reserve"] = [some(places[list(row)], len(row)) for row in chosen.reserves]
+    if (places := chosen.reserves.explode().value_counts()).max() > 1:
+        columns["places of each reserve"] = [some(map(places.get, row), len(row)) for row in chosen.reserves]
     return Table("call-sheet", marked("Chosen speakers and their reserves", selection), frame_of(columns))
 
 
@@ -173,12 +171,13 @@ def worst_served(selection: xr.Dataset) -> Table:
 
     Only speakers in the population count. Each row has the speaker's reference and coverage, the worst first.
     """
-    coverage = overall(selection, "speaker_coverage")
-    frame = frame_of(
-        {"speaker": selection.speaker, "reference": selection.overall_reference, "coverage %": coverage}
-    )
+    columns = {
+        "speaker": selection.speaker,
+        "reference": selection.overall_reference,
+        "coverage %": overall(selection, "speaker_coverage"),
+    }
     waiting = ~selection.selected & selection.in_population
-    worst = frame[waiting.values].nsmallest(_WORST_SERVED, "coverage %")
+    worst = frame_of(columns)[waiting.values].nsmallest(_WORST_SERVED, "coverage %")
     return Table("worst-served", marked("Worst-served speakers", selection), worst)
 
 
@@ -214,9 +213,8 @@ def select(selection: xr.Dataset) -> Summary:
     if "n" in selection.dims:
         return _several_sizes(selection)
     chosen = ids_of(selection, "selected")
-    heading = f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}"
     answer = [
-        f"{heading}: {_listing(chosen)}",
+        f"{marked('Chosen', selection)}, {len(chosen)} of {selection.sizes['speaker']}: {_listing(chosen)}",
         *_changes(selection),
         *_population(selection),
         gain(selection),
@@ -225,14 +223,13 @@ def select(selection: xr.Dataset) -> Summary:
         ranking(selection),
         counted(selection),
     ]
-    reserves = selection.reserve.values[selection.selected.values]
     data = {
         "name": selection.attrs["name"],
         "chosen": chosen,
         **{each: ids_of(selection, each) for each in ("added", "dropped", "left_out") if each in selection},
         **{each: selection[each].to_series().to_dict() for each in _BY_METRIC},
         **{each: selection[each].item() for each in _STATISTICS if each in selection},
-        "reserves": {speaker: list(filter(None, row)) for speaker, row in zip(chosen, reserves, strict=True)},
+        "reserves": roles(selection).reserves[chosen].map(list).to_dict(),
     }
     return Summary(
         list(filter(None, answer)),
@@ -311,10 +308,11 @@ def _changes(selection: xr.Dataset) -> list[str]:
     if "fresh_objective" not in selection:
         return []
     before = selection.attrs["options"]["keep"]
-    pool = set(selection.speaker.values)
-    out = ids_of(selection, "dropped") + [speaker for speaker in before if speaker not in pool]
+    out = ids_of(selection, "dropped") + [
+        each for each in before if each not in selection.get_index("speaker")
+    ]
     new = ids_of(selection, "added")
-    stay = int((selection.selected & ~selection.added).sum())
+    stay = selection.selected.values.sum() - len(new)
     fresh_stay = len(set(ids_of(selection, "fresh_selected")) & set(before))
     fresh = selection.fresh_objective.item()
     own = selection.objective.item()
@@ -342,8 +340,7 @@ def _population(selection: xr.Dataset) -> list[str]:
     )
     is_as_many = selection.own_size == selection.selected.sum()
     who = " ".join(selection.attrs["options"]["population"])
-    order = np.argsort(overall(selection, "speaker_coverage").values, kind="stable")
-    left_out = ids_of(selection.isel(speaker=order), "left_out")
+    left_out = ids_of(selection[["left_out"]].sortby(overall(selection, "speaker_coverage")), "left_out")
     return [
         f"Coverage of the {selection.in_population.sum().item()} speakers with {who} is {coverage:.1f}%. "
         f"A random {selection.own_size.item()} of them would give the rest a coverage of {random:.1f}%"
@@ -376,20 +373,18 @@ def _cost(selection: xr.Dataset) -> str:
     if "total_cost" not in selection:
         return ""
     budget = selection.attrs["options"]["budget"]
-    return f"It costs {selection.total_cost.item():,.10g}" + (
-        "." if budget is None else f" of the budget of {budget:,.10g}."
-    )
+    limit = "" if budget is None else f" of the budget of {budget:,.10g}"
+    return f"It costs {selection.total_cost.item():,.10g}{limit}."
 
 
 def _passed_over(selection: xr.Dataset) -> list[str]:
     """Return notes on the speakers who were passed over for having no speech or too little data."""
     notes = []
-    not_speech = selection.not_speech
-    if silent := ids_of(selection, not_speech & ~selection.selected):
+    if silent := ids_of(selection, selection.not_speech & ~selection.selected):
         notes.append(
             f"Ignored, because their takes are not speech (--include overrides this): {some(silent)}."
         )
-    if thin := ids_of(selection, selection.little_data & ~not_speech):
+    if thin := ids_of(selection, selection.little_data & ~selection.not_speech):
         notes.append(Remark(f"Too little data, so chosen only if they are needed: {some(thin, 10)}."))
     return notes
 

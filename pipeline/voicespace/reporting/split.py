@@ -40,15 +40,15 @@ def panel_table(split: xr.Dataset) -> Table:
     than five hours of speech, and otherwise in minutes.
     """
     columns: dict[str, object] = {"panel": split.panel_name, "speakers": split.panel_size}
-    if "label_takes" in split.data_vars or _is_by_take(split):
+    if "label_takes" in split or _is_by_take(split):
         columns["takes"] = split.panel_takes
-    if "panel_speech" in split.data_vars:
+    if "panel_speech" in split:
         unit, seconds = ("hours", 3600) if split.panel_speech.sum() > 5 * 3600 else ("minutes", 60)
         if any(isinstance(size, str) for _, size in split.attrs["options"]["panels"]):
             columns[f"{unit} of audio"] = split.panel_duration / seconds
         columns[f"{unit} of speech"] = split.panel_speech / seconds
         columns["% of speech"] = 100 * split.panel_speech / (split.panel_speech.sum().item() or 1)
-    if "prompt_panel" in split.data_vars:
+    if "prompt_panel" in split:
         columns["prompts"] = (split.prompt_panel == split.panel_name).sum("prompt")
     if not _is_by_take(split):
         columns[_EQUIVALENTS] = random_equivalents(split)
@@ -138,16 +138,16 @@ def split(result: xr.Dataset) -> Summary:
     attention = [*_twins_together(result), *_absent_labels(result)]
     if silent := ids_of(result, result.not_speech & (result.panel == "")):
         attention.append(f"In no panel, since their takes are not speech: {some(silent)}.")
-    if "speaker_speech" in result.data_vars and (
+    if "speaker_speech" in result and (
         empty := ids_of(result, (result.speaker_speech == 0) & (result.panel != ""))
     ):
         attention.append(f"Left with no speech, and so in no manifest: {some(empty)}.")
-    if "withheld_takes" in result.data_vars and (holders := ids_of(result, result.withheld_takes > 0)):
+    if "withheld_takes" in result and (holders := ids_of(result, result.withheld_takes > 0)):
         attention.append(
             f"{result.withheld_takes.sum().item()} takes of {some(holders)} are left out, since the same "
             "recording is in another panel, or was in an earlier split."
         )
-    if unprompted := int(result.data_vars.get("unprompted", 0)):
+    if unprompted := int(result.get("unprompted", 0)):
         attention.append(
             f"{unprompted} takes have no prompt or text. They are kept, and may share their words."
         )
@@ -264,7 +264,7 @@ def _prompts_apart(result: xr.Dataset) -> list[str]:
 
     There is no line if the prompts were not split.
     """
-    if "prompt_panel" not in result.data_vars:
+    if "prompt_panel" not in result:
         return []
     dropped = result.dropped_speech.sum().item()
     kept = result.panel_speech.sum().item()
