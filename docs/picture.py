@@ -42,6 +42,7 @@ def report_on_crema(corpus: Path, workspace: Path) -> Path:
     tables = {"speakers": corpus / "VideoDemographics.csv", "prompts": corpus / "prompts.tsv"}
     vs.ingest(corpus / "audio", workspace, pattern="{speaker}_{prompt}_*", **tables)
     vs.check(workspace)
+    vs.distances(workspace, metrics="voice")
     vs.select(workspace, 12, match="Sex")
     return Path(vs.report(workspace))
 

@@ -245,9 +245,8 @@ def _text(value: Any) -> str:
     """Format a value for a speaker's card: a float to about three figures, and a missing value as ""."""
     if pd.isna(value):
         return ""
-    return (
-        format(value, ".0f" if abs(value) >= 100 else ".3g") if pd.api.types.is_float(value) else str(value)
-    )
+    is_real = isinstance(value, float | np.floating)
+    return (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}") if is_real else str(value)
 
 
 def render(contents: Contents, clip_folder: str | None) -> str:
@@ -323,12 +322,12 @@ def _skews(result: xr.Dataset, name: str, counts: np.ndarray) -> list[str]:
         gaps = (shares.own - shares.pool).abs()
         value = str(gaps.idxmax())
         count = rows.own[value]
-        pool, own = shares.loc[value]
+        pool = shares.pool[value]
         chance = min(bdtr(count, size, pool), bdtr(size - count, size, 1 - pool))
-        if name_key(str(column)) not in deliberate and gaps.max() >= _SKEW and chance < _CHANCE:
+        if name_key(str(column)) not in deliberate and size and gaps.max() >= _SKEW and chance < _CHANCE:
             remarks.append(
-                f"{column} was not matched, and {value} is {own:.0%} of {name} against {pool:.0%} of the "
-                f"pool. If that matters, add --match {column}."
+                f"{column} was not matched, and {value} is {count / size:.0%} of {name} against "
+                f"{pool:.0%} of the pool. If that matters, add --match {column}."
             )
     return remarks
 

@@ -4,6 +4,7 @@ import re
 import shutil
 from datetime import date, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -21,6 +22,13 @@ from scipy.spatial.distance import pdist, squareform
 import voicespace as vs
 from tests.support import euclidean, snapshot
 from tests.voicespace.commands.test_audit import planted, project, takes_under  # noqa: F401
+from voicespace.acoustics.cutting import DOUBTFUL
+from voicespace.commands.report import add_clips
+from voicespace.data.corpus import Corpus
+from voicespace.reporting.base import Question, Questions
+from voicespace.reporting.check import _clips as clips_of_finding
+from voicespace.reporting.page import Contents
+from voicestore.store.workspace import Workspace
 
 HOSTILE = "<img src=x onerror=alert(1)>$^{$"
 
@@ -140,7 +148,8 @@ def test_wherever_a_speaker_is_named_they_have_a_card_and_their_own_voice(browse
         person = page.locator(f"{where} .person").last
         person.locator(".play").click()
         assert speaker_heard(playing(page), full) == (speaker := person.locator("a").inner_text()), where
-        person.locator(".play").click()
+        # A second click would start the clip again if it had ended by now.
+        page.evaluate("toggle(null)")
         person.locator("a").click()
         assert page.locator("#card .name").inner_text() == speaker
         assert people.filter(like="img").squeeze()[speaker] in page.locator("#card").inner_text()
@@ -321,6 +330,23 @@ def test_every_retake_has_a_card_and_a_row_and_a_fault_is_heard_at_its_place(tab
     assert 6 * own_rate < gap
     assert start + own_rate < gap < start + len(clip) - own_rate
     assert len(clip) < 5 * own_rate
+
+
+def test_a_doubtful_cut_is_played_with_what_surrounds_it_as_far_as_its_file_goes(small, tmp_path):
+    seconds = soundfile.info(file := small / "s0001/p001.wav").duration
+    spans = pd.DataFrame({"path": file, "speaker": ["a", "b"], "start": [0.5, 2.5], "end": [1, 3]})
+    spans.to_csv(tmp_path / "spans.csv", index=False)
+    vs.ingest(tmp_path / "spans.csv", tmp_path / "work")
+    row = {"reason": f"{DOUBTFUL}: it may hold two lines", "model": -1}
+    clips = [clips_of_finding(SimpleNamespace(utterance=take, **row)) for take in (0, 1)]
+    contents = Contents("", "", {}, speakers=vs.speakers(tmp_path / "work"))
+    contents.questions = {"check": Questions(None, None, [Question([], "", "", each) for each in clips])}
+    add_clips(contents, Corpus.open(Workspace.open(tmp_path / "work")), {})
+    lengths = [
+        soundfile.info(io.BytesIO(contents.clips[part])).duration for each in clips for _, part in each
+    ]
+    assert 3 < seconds < 4.4
+    assert lengths == pytest.approx([3, 0.5, seconds - 0.5, 0.5], abs=0.15)
 
 
 @pytest.mark.slow
