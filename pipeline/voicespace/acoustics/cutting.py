@@ -5,8 +5,10 @@ of a line, a false start or other speech. The synthetic *references* are then ad
 search is repeated. Scores are sums of frame similarities, and are treated as log probabilities.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -21,28 +23,23 @@ DOUBTFUL = "doubtful cut"
 # The search's frames are means of this many frames of 10 ms.
 _STEP = 3
 _PADDING_SECONDS = 0.3
-_PASSES = 3
-_RIDGE = 30
-# The costs of other speech for each piece, of a false start or repeat, and of leaving out one line.
-_OTHER = 3
+# A piece whose low frequencies stay this far under those of the speech is a breath or a click.
+_BREATH_DB = 23
+_PASSES = 4
+_RIDGE = 15
+# The costs of a piece of other speech, a false start or repeat, a line left out, and a jump to any line.
+_OTHER = 4
 _AGAIN = 6
 _SKIP = 5
 _JUMP = 12
+# The search keeps this many states, within this much of the best score.
 _BEAM = 8
 _WIDTH = 25
 # The frames at the start of a line by which it is looked up, when the reader has jumped.
 _OPENING = 40
-# A cut is doubtful if another explanation scores within this margin of the best.
-_MARGIN = 2.0
-# Under this median fit, the script or its language is wrong.
-_LEAST_FIT = 0.08
-_SCALES = (1, 1.2)
-_TRIAL = 100
-_T0 = 0.0
-_T1 = 0.03
-_LEN = 0.25
-_PAUSE = 3.5
-_WEAK = 0.5
+# A cut is doubtful under this fit, or if another explanation scores within this margin of the best.
+_LEAST_FIT = 0.09
+_MARGIN = 3
 
 
 class Speech(NamedTuple):
@@ -85,6 +82,15 @@ class _Arc(NamedTuple):
     fit: float = 0.0
 
 
+class _Match(NamedTuple):
+    """The scores of the pieces up to `stop`, as a reading of one line and as a false start of it."""
+
+    stop: int
+    reading: float
+    false_start: float
+    fit: float
+
+
 def find_speech(power: Floats) -> Speech:
     """Divide a recording at its pauses, given its mel band powers (frames, bands)."""
     from scipy import ndimage
@@ -95,6 +101,10 @@ def find_speech(power: Floats) -> Speech:
     top = np.percentile(level[level >= level.max() - 70], 95)
     floor = ndimage.grey_opening(level, 4 * FRAME_RATE)
     first, stop = runs(merge_into_phrases(level > np.clip(floor + 8, top - 35, top - 10)))
+    vowels = 10 * np.log10(power[:, 1:7].sum(axis=1))
+    peaks = np.array([vowels[start:end].max() for start, end in zip(first, stop, strict=True)])
+    is_speech = peaks > np.percentile(vowels[level > top - 35], 90) - _BREATH_DB
+    first, stop = first[is_speech], stop[is_speech]
     # The floor makes digital silence and room noise look alike.
     frames = cepstra(power + np.float32(10 ** (top / 10 - 5)))
     deltas = ndimage.correlate1d(frames, [-2, -1, 0, 1, 2], axis=0)
@@ -112,37 +122,50 @@ def cut(speech: Speech, synthetic: Sequence[Floats], duration: float) -> list[Cu
         return []
     speech = speech._replace(frames=_standardise(speech.frames))
     lines, references = _choose_voice(speech, synthetic)
+    usual_fit = 0.0
     for number in range(_PASSES):
-        path, rivals = _search(_Matcher(speech, references, _T1 if number else _T0), len(speech.start))
+        path, rivals = _search(_Matcher(speech, references, 0.3 * usual_fit), len(speech.start))
         if not (readings := [arc for arc in path if arc.line >= 0]):
             return []
+        usual_fit = float(np.median([arc.fit for arc in readings]))
         if number < _PASSES - 1:
             references = _adapt(speech, lines, references, readings)
 
     middles = np.concatenate([[0], (speech.end[:-1] + speech.start[1:]) / 2, [duration]])
     starts = np.maximum(speech.start - _PADDING_SECONDS, middles[:-1]).round(2)
-    ends = np.minimum((speech.end + _PADDING_SECONDS).round(2), middles[1:].round(2))
-    usual = np.median([arc.fit for arc in readings])
+    ends = np.minimum(speech.end + _PADDING_SECONDS, middles[1:]).round(2)
+    pauses = np.concatenate([[np.inf], speech.start[1:] - speech.end[:-1], [np.inf]])
+    # The edges of the runs of pieces that belong to no line.
+    loose_edges = {edge for arc in path if arc.line < 0 for edge in (arc.first, arc.stop)}
     cuts = {}
-    for arc in readings:
-        doubt = ""
-        if usual < _LEAST_FIT:
-            doubt = "the recording does not match its script, or the language is wrong"
-        elif arc.fit < usual * _WEAK:
-            doubt = "the speech is a poor match for the text"
-        elif any(_contradicts(rival, arc) for rival in rivals):
-            doubt = "another start or end fits almost as well"
-        cuts[arc.line] = Cut(
-            arc.line, starts[arc.first], ends[arc.stop - 1], doubt and f"{DOUBTFUL}: {doubt}"
-        )
+    for arc, following in zip_longest(readings, readings[1:]):
+        length = (speech.edges[arc.stop] - speech.edges[arc.first]) / len(references[arc.line])
+        longest_pause = pauses[arc.first + 1 : arc.stop].max(initial=0)
+        is_loose = any(pauses[edge] < longest_pause for edge in loose_edges & {arc.first, arc.stop})
+        doubts = {
+            "the recording does not match its script, or the language is wrong": usual_fit < _LEAST_FIT,
+            "the speech is a poor match for the text": arc.fit < _LEAST_FIT,
+            "the speech is too long or too short for the text": abs(np.log(length)) > 0.45,
+            "the next cut may be this line again": following and following.fit < usual_fit / 4,
+            "other speech is close to the start or end": is_loose,
+            "another start or end fits almost as well": any(
+                _contradicts(r, arc, speech.edges) for r in rivals
+            ),
+        }
+        doubt = next((f"{DOUBTFUL}: {doubt}" for doubt, applies in doubts.items() if applies), "")
+        cuts[arc.line] = Cut(arc.line, starts[arc.first], ends[arc.stop - 1], doubt)
     return sorted(cuts.values())
 
 
-def _contradicts(rival: _Arc, reading: _Arc) -> bool:
-    """Return whether an arc explains a reading's pieces otherwise, or reads its line again later."""
-    if rival.line == reading.line:
-        return rival.stop > reading.first and rival[:2] != reading[:2]
-    return rival.first < reading.stop and rival.stop > reading.first
+def _contradicts(rival: _Arc, reading: _Arc, edges: Integers) -> bool:
+    """Return whether an arc explains over 150 ms of a reading otherwise, or reads its line again later."""
+    if rival.line == reading.line and rival.stop > reading.first:
+        disputed = abs(edges[rival.first] - edges[reading.first]) + abs(
+            edges[rival.stop] - edges[reading.stop]
+        )
+    else:
+        disputed = edges[min(rival.stop, reading.stop)] - edges[max(rival.first, reading.first)]
+    return bool(disputed * _STEP > 0.15 * FRAME_RATE)
 
 
 def _standardise(frames: Floats) -> Floats:
@@ -162,14 +185,14 @@ def _choose_voice(speech: Speech, synthetic: Sequence[Floats]) -> tuple[list[Flo
     centres = band_centres(16000)
     dct = cosines(BANDS)[:, :COEFFICIENTS]
     candidates = []
-    for scale in _SCALES:
+    for scale in (1, 1.2):
         shift = np.array([np.interp(centres / scale, centres, band) for band in np.eye(BANDS)], np.float32)
         frames = (everything.reshape(-1, COEFFICIENTS) @ (dct.T @ shift @ dct)).reshape(everything.shape)
         lines = np.split(_standardise(frames), np.cumsum(list(map(len, synthetic)))[:-1])
         candidates += [(lines, [_stretch(line, pace) for line in lines]) for pace in paces]
 
     def score(references: list[Floats]) -> float:
-        path, _ = _search(_Matcher(speech, references, _T0), min(len(speech.start), _TRIAL))
+        path, _ = _search(_Matcher(speech, references, 0), min(len(speech.start), 60))
         return sum(arc.score for arc in path)
 
     return max(candidates, key=lambda candidate: score(candidate[1]))
@@ -221,16 +244,16 @@ class _Matcher:
         self.lines = np.flatnonzero(list(map(len, references)))
         rng = np.random.default_rng(0)
         chance = []
-        for line in rng.choice(self.lines, 100):
+        for line in rng.choice(self.lines, 60):
             rows = rng.integers(len(speech.frames)) + np.arange(len(references[line]))
             frames = speech.frames.take(rows, axis=0, mode="wrap")
             chance.append(self._align(frames, line)[-1, 0] / len(frames))
         self.strictness = strictness
-        self.threshold = np.median(chance) + strictness
+        self.threshold = float(np.median(chance)) + strictness
         openings = [np.resize(self.references[line], (_OPENING, len(centre))) for line in self.lines]
         self.openings = np.stack(openings, axis=2)
         pauses = np.append(speech.start[1:] - speech.end[:-1], 1)
-        self.pause_scores = _PAUSE * np.log(pauses.clip(0.1, 1) / 0.4)
+        self.pause_scores = (3.5 * np.log(pauses.clip(0.1, 1) / 0.4)).tolist()
 
     def _align(self, frames: Floats, line: int) -> Floats:
         """Return the DTW scores up to each frame, against the whole line and against its best prefix."""
@@ -239,23 +262,19 @@ class _Matcher:
         _warp(frames @ reference.T, np.empty((2, len(reference) + 3), np.float32), scores)
         return scores
 
-    def matches(self, first: int, line: int) -> Iterator[tuple[int, float, float, float]]:
-        """Yield for each run from piece `first` its stop, its scores as reading and false start, and fit."""
+    def matches(self, first: int, line: int) -> Iterator[_Match]:
+        """Yield the match of a line with each run from piece `first` that is up to about twice as long."""
         edges = self.speech.edges
         length = len(self.references[line])
         last = max(edges.searchsorted(edges[first] + 2 * length + 10, "right") - 1, first + 1)
         if not length or edges[last] - edges[first] > 4 * length + 20:
             return
         scores = self._align(self.speech.frames[edges[first] : edges[last]], line)
-        for stop in range(first + 1, last + 1):
-            count = edges[stop] - edges[first]
-            whole, prefix = scores[count - 1] - count * self.threshold
-            reading = whole - np.log(count / length) ** 2 / (2 * _LEN**2) + self.pause_scores[stop - 1]
-            yield (
-                stop,
-                float(reading),
-                float(prefix) if count < length else -np.inf,
-                whole / count + self.strictness,
+        for stop, count in enumerate((edges[first + 1 : last + 1] - edges[first]).tolist(), first + 1):
+            whole, prefix = (score - count * self.threshold for score in scores[count - 1].tolist())
+            reading = whole - (math.log(count / length) / 0.2) ** 2 / 2 + self.pause_scores[stop - 1]
+            yield _Match(
+                stop, reading, prefix if count < length else -np.inf, whole / count + self.strictness
             )
 
     def look_up(self, first: int) -> list[int]:
@@ -263,11 +282,10 @@ class _Matcher:
         totals = np.full((_OPENING + 2, len(self.lines)), -np.inf, np.float32)
         totals[1] = 0
         for frame in self.speech.frames[self.speech.edges[first] :][: _OPENING * 3 // 4]:
-            totals[2:] = (
-                np.maximum(totals[1:-1], np.maximum(totals[2:], totals[:-2]) - 0.15) + frame @ self.openings
-            )
+            uneven = np.maximum(totals[2:], totals[:-2]) - 0.15
+            totals[2:] = np.maximum(totals[1:-1], uneven) + frame @ self.openings
             totals[1] = -np.inf
-        return self.lines[np.argsort(-totals.max(axis=0), kind="stable")[:3]].tolist()
+        return [int(line) for line in self.lines[np.argsort(-totals.max(axis=0), kind="stable")[:3]]]
 
 
 @kernel
@@ -288,6 +306,13 @@ def _warp(similarity: Floats, totals: Floats, scores: Floats) -> None:
         scores[t, 1] = best
 
 
+def _cost_of_move(due: int, line: int) -> int:
+    """Return the cost of reading a line when the line `due` is next in the script."""
+    if line >= due:
+        return min(_SKIP * (line - due), _JUMP)
+    return _AGAIN if line == due - 1 else _JUMP
+
+
 def _search(matcher: _Matcher, count: int) -> tuple[list[_Arc], list[_Arc]]:
     """Return the best explanation of `count` pieces, and the arcs of those that score within `_MARGIN` of it.
 
@@ -297,40 +322,33 @@ def _search(matcher: _Matcher, count: int) -> tuple[list[_Arc], list[_Arc]]:
     best: list[dict[int, float]] = [defaultdict(lambda: -np.inf) for _ in range(count + 1)]
     best[0][0] = 0.0
     arcs = []
+    line_count = len(matcher.references)
+    # Lines are looked up only beyond the last clear reading.
     explained = 0
     for first in range(count):
         states = sorted(best[first], key=best[first].__getitem__, reverse=True)[:_BEAM]
         states = [due for due in states if best[first][due] > best[first][states[0]] - _WIDTH]
         near = {due + step for due in states for step in (-1, 0, 1, 2)}
-        found = {
-            line: list(matcher.matches(first, line)) for line in near if 0 <= line < len(matcher.references)
-        }
-        clear = [
-            stop
-            for own in found.values()
-            for stop, score, _, fit in own
-            if score > _JUMP and fit > _LEAST_FIT
-        ]
-        explained = max([explained, *clear])
+        found = {line: list(matcher.matches(first, line)) for line in sorted(near) if 0 <= line < line_count}
+        for match in chain(*found.values()):
+            if match.reading > _JUMP and match.fit > _LEAST_FIT:
+                explained = max(explained, match.stop)
         if first >= explained:
             found |= {line: list(matcher.matches(first, line)) for line in matcher.look_up(first)}
         steps = [_Arc(first, first + 1, due, due, -_OTHER) for due in states]
-        for line, own in found.items():
-            costs = {
-                due: _AGAIN if due == line + 1 else min(_SKIP * (line - due), _JUMP) if line >= due else _JUMP
-                for due in states
-            }
-            due = max(states, key=lambda due: best[first][due] - costs[due])
-            for stop, reading, false_start, fit in own:
-                steps.append(_Arc(first, stop, due, line + 1, reading - costs[due], line, fit))
-                if line in states:
-                    steps.append(_Arc(first, stop, line, line, false_start - _AGAIN))
+        for line, matches in found.items():
+            due = max(states, key=lambda due: best[first][due] - _cost_of_move(due, line))
+            cost = _cost_of_move(due, line)
+            steps += [_Arc(first, m.stop, due, line + 1, m.reading - cost, line, m.fit) for m in matches]
+            if line in states:
+                steps += [_Arc(first, m.stop, line, line, m.false_start - _AGAIN) for m in matches]
         for arc in steps:
             if arc.score > -2 * _WIDTH and arc.stop <= count:
                 total = best[first][arc.expected] + arc.score
                 best[arc.stop][arc.following] = max(best[arc.stop][arc.following], total)
                 arcs.append(arc)
 
+    # The best score from each state to the end.
     rest = defaultdict(lambda: -np.inf, {(count, due): 0.0 for due in best[count]})
     choice = {}
     rivals = []
