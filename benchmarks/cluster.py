@@ -35,14 +35,10 @@ def object_store(scratch: Path, corpora: Path) -> Iterator[Row]:
         remote = commands("s3://bucket/crema-d", "s3://bucket/study", scratch / "remote")
         for name in local:
             yield from compare(name, local[name], remote[name], proxy)
-            if name == "ingest":
-                yield from downloads(proxy, files, 1)
-            if name in ("status", *(f"{each} again" for each in _REPEATED)):
-                yield Row("  requests", len(proxy.requests), most=99 + files // 1000)
-            else:
-                yield Row("  requests", len(proxy.requests))
-            if name == "ingest again":
-                yield from downloads(proxy, files, 0)
+            is_idle = name == "status" or name.endswith("again")
+            yield Row("  requests", len(proxy.requests), most=99 + files // 1000 if is_idle else None)
+            if name.startswith("ingest"):
+                yield from downloads(proxy, files, 0 if is_idle else 1)
 
         count = itertools.count(1)
         proxy.fault = lambda method, key: None if next(count) % 20 else 503

@@ -31,9 +31,10 @@ class StaleResult(InputError):
 class MissingFiles(InputError):
     """This machine lacks files that the client may have.
 
-    On the client, `pack` returns a function that writes the files on the worker where it is called.
+    On the client, `pack` returns a function that supplies the files when it is called on the `worker`.
     """
 
+    worker: str
     pack: Callable[[], Callable[[], object]]
 
 

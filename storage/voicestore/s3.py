@@ -8,6 +8,7 @@ import hashlib
 import logging
 import random
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, Self
@@ -61,7 +62,16 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
             return await self._change(snapshot, method, defaults, request)
 
         is_recursive = method == "list_objects_v2" and not request.get("Delimiter")
-        if not (listing := await self._listing_over(snapshot, bucket, key, or_list_it=is_recursive)):
+        listing = await self._listing_over(snapshot, bucket, key, or_list_it=is_recursive)
+        if not listing and method == "head_object" and not key.endswith("/"):
+            listing, up_to_date = FolderListing({}), snapshot.listings
+            with suppress(FileNotFoundError):
+                head = await self._send(method, *defaults, **request)
+                listing.update(
+                    key, Entry(head["ContentLength"], head.get("ETag", ""), head.get("LastModified"))
+                )
+            up_to_date[f"{bucket}/{key}"] = listing
+        if not listing:
             return await self._send(method, *defaults, **request)
         if method == "list_objects_v2":
             return listing.page(key, request.get("Delimiter", ""))

@@ -63,7 +63,7 @@ class Snapshot:
 
     Attributes:
         roots: The folders that are listed whole as soon as anything in them is asked for.
-        listings: The listings that are up to date, by folder.
+        listings: The listings that are up to date, by folder or by the path of a single object.
         contents: The bytes of objects by path and ETag, oldest first.
         bundles: The ETags that each result had at its commit, once its bundle has been read.
         prefetched: The variables whose chunks have been downloaded together.
@@ -88,9 +88,11 @@ class Snapshot:
     _contents_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def listings_over(self, path: str) -> list[FolderListing]:
-        """Return the listings of the folders that contain a path."""
+        """Return the listings of the folders that contain a path, and of that one object."""
         folders = (path[: index + 1] for index, character in enumerate(path) if character == "/")
-        return [listing for folder in folders if (listing := self.listings.get(folder))]
+        return [
+            listing for folder in dict.fromkeys([*folders, path]) if (listing := self.listings.get(folder))
+        ]
 
     def record(self, path: str, entry: Entry | None, data: bytes) -> None:
         """Record that an object was written with this data or, without an entry, deleted."""

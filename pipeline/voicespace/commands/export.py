@@ -569,7 +569,7 @@ def _run_in_parallel(
     """
     calls: list[Callable[[], pd.DataFrame]] = [partial(work, own) for own in tasks]
     if audio_of:
-        calls = [on_ingested_audio(call, audio_of) for call in calls]
+        calls = [on_ingested_audio(partial(work, own), audio_of, files_of(own.path)) for own in tasks]
     done = cluster.run(f"export: {step}", calls, needs=list(needs))
     return pd.concat(done) if done else pd.DataFrame(columns=_FOUND)
 

@@ -3,7 +3,8 @@
 import logging
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -18,9 +19,9 @@ from upath import UPath
 from voicespace.acoustics.arrays import Arrays, Integers
 from voicespace.engine import cluster
 from voicespace.engine.options import Options, declared, map_paths, running
-from voicestore.errors import DamagedResult
-from voicestore.files import locate, map_files, prefetch
-from voicestore.inputs.audio.reading import local_files_opened
+from voicestore.errors import ClusterError, DamagedResult, MissingFiles, StaleResult, some
+from voicestore.files import content_hash, locate, map_files, prefetch
+from voicestore.inputs.audio.reading import local_files_opened, path_of
 from voicestore.store.drafts import Checkpoint, Draft, fill_value
 from voicestore.store.results import ChunkIndex, Result, digest
 from voicestore.store.schema import SCHEMA
@@ -210,28 +211,66 @@ def _perform(draft: Draft, task: Task) -> None:
 
 
 _THIS_PROCESS = uuid.uuid4()
+# On a worker: by client, the audio files that the client cannot read either.
+_gone_everywhere: defaultdict[uuid.UUID, set[str]] = defaultdict(set)
 _tracked_files = lru_cache(maxsize=1)(load_watched)
 
 
-def on_ingested_audio(call: Callable[[], Value], workspace: Workspace) -> Callable[[], Value]:
-    """Return a call that fails on a worker if the audio that it read there is not what was ingested."""
-    return partial(_call_and_verify, call, workspace, _THIS_PROCESS)
+def on_ingested_audio(
+    call: Callable[[], Value], workspace: Workspace, first: Collection[str] = ()
+) -> Callable[[], Value]:
+    """Return a call that fails on a worker if the audio that it read there is not what was ingested.
+
+    The files in `first` are verified before the call, which matters if the call itself writes an output.
+    """
+    return partial(_call_and_verify, call, workspace, set(first), _THIS_PROCESS)
 
 
-def _call_and_verify(call: Callable[[], Value], workspace: Workspace, client: uuid.UUID) -> Value:
+def _call_and_verify(
+    call: Callable[[], Value], workspace: Workspace, first: set[str], client: uuid.UUID
+) -> Value:
     """Return a call's value after verifying the audio that it opened. The client has checked its own."""
     if client == _THIS_PROCESS:
         return call()
+    _verify(first, workspace, client)
     token = local_files_opened.set(paths := set[str]())
     try:
-        value = call()
+        return call()
     finally:
         local_files_opened.reset(token)
-    if paths and (features := workspace.as_filed.pointed("features")):
-        opened = _tracked_files(features).files.only(sorted(paths)).table
-        # Format 1 kept no hashes.
-        Files(opened[opened.content != ""]).verify()
-    return value
+        _verify(paths - first, workspace, client)
+
+
+def _verify(paths: set[str], workspace: Workspace, client: uuid.UUID) -> None:
+    """Raise an error if this worker cannot read some of these local files, or has other content in them."""
+    local = sorted(path for path in paths - _gone_everywhere[client] if "://" not in path)
+    if not local or not (features := workspace.as_filed.pointed("features")):
+        return
+    table = _tracked_files(features).files.only(local).table
+    # Format 1 kept no hashes.
+    files = Files(table[table.content != ""])
+    try:
+        files.verify()
+    except StaleResult as error:
+        if not (unread := [name for name in files if not content_hash(name)]):
+            raise
+        missing = MissingFiles(f"{len(unread)} audio files cannot be read, such as {unread[0]}.")
+        missing.pack = partial(_confirm_gone, unread, client)
+        raise missing from error
+
+
+def _confirm_gone(names: list[str], client: uuid.UUID) -> Callable[[], None]:
+    """Return a function that lets a worker do without these files, unless the client can read any."""
+    if readable := [name for name in names if content_hash(name)]:
+        raise ClusterError(
+            f"cannot read {some(readable, 3)}. Give every worker the audio at the same paths, or use S3."
+        )
+    return partial(_do_without, names, client)
+
+
+def _do_without(names: list[str], client: uuid.UUID) -> None:
+    """Record on a worker that the client cannot read these files either."""
+    _gone_everywhere[client].update(map(path_of, names))
 
 
 def build(

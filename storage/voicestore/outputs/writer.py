@@ -19,6 +19,7 @@ import pandas as pd
 from platformdirs import user_cache_dir
 from upath import UPath
 
+from voicestore import snapshots
 from voicestore.errors import InputError, tolerating
 from voicestore.files import PathLike, fetch, is_local, locate, walk, write_atomically, write_plainly
 from voicestore.outputs.tables import TABLE_FORMATS
@@ -55,8 +56,10 @@ class Writer:
         self.check_location(path)
         if path.is_dir():
             raise InputError(f"{output} is a folder. Give the name of a file.")
-        if not path.is_file():
-            return path
+        # The user may have saved the file since the command began.
+        with snapshots.using(None):
+            if not path.is_file():
+                return path
         if _identity(str(path)) in self._protected:
             raise InputError(f"{output} is an input, and is never replaced. Give another name.")
         if is_local(path) and not (path.stat().st_mode & stat.S_IWUSR and os.access(str(path), os.W_OK)):
@@ -134,7 +137,9 @@ class Writer:
 
         An empty file, as `mktemp` leaves, holds nothing to lose.
         """
-        return not (data := fetch(path)) or self._record(path, data).exists()
+        with snapshots.using(None):
+            data = fetch(path)
+        return not data or self._record(path, data).exists()
 
     def _record(self, path: UPath, data: bytes) -> UPath:
         """Return the path of the marker that shows that these bytes were written under this file name.

@@ -48,3 +48,10 @@ def test_a_worker_uses_its_copy_only_if_the_content_is_the_same(corpus, tmp_path
         assert_refused("s0002/p003.wav", lambda: vs.check(study))
         shorten_take()
         assert_refused("s0002/p003.wav", lambda: vs.export(study, output=tmp_path / "export", copy=True))
+        (node / "s0002/p003.wav").unlink()
+        with pytest.raises(vs.ClusterError, match=r"The worker at tcp.* cannot read .*s0002/p003\.wav. Give"):
+            vs.check(study)
+        # A file that the client lacks too is no fault of the worker. The refused export left no copy.
+        (tmp_path / "client/corpus/s0002/p003.wav").unlink()
+        with pytest.raises(vs.InputError, match=r"p003\.wav.* no such file"):
+            vs.export(study, output=tmp_path / "export", copy=True)

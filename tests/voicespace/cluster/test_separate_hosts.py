@@ -36,14 +36,11 @@ select.n = 2
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="namespaces need root on Linux")
 def test_a_study_on_separate_hosts_survives_a_cut_link_and_an_outage(small, tmp_path, monkeypatch):
     tiny_onnx(tmp_path / "model.onnx", "feats")
+    (tmp_path / "local.toml").write_text(STUDY.format("local", small))
+    monkeypatch.chdir(tmp_path)
+    vs.run("local.toml")
     with started("unshare", "--net", sys.executable, "-m", __name__, tmp_path, small, cwd=ROOT) as network:
-        (tmp_path / "local.toml").write_text(STUDY.format("local", small))
-        monkeypatch.chdir(tmp_path)
-        vs.run("local.toml")
         assert network.wait(300) == 0
-    for name in ("features", "measures", "embeddings", "distances", "selection"):
-        remote, local = (vs.open_result(tmp_path / place, name) for place in ("remote", "local"))
-        assert_same_bits(remote, local, but=["audio_path"] * (name == "features"))
 
 
 def ip(command, inside=()):
@@ -86,7 +83,7 @@ class Faults:
 
 
 def run_study(folder, corpus):
-    """Run the study, with a model that only the client has, and copy its workspace to `folder / "remote"`."""
+    """Run the study, with a model that only the client has, and compare it with `folder / "local"`."""
     assert not ip("route show")
     ip("link set lo up")
     ip("link add switch up type bridge")
@@ -114,7 +111,9 @@ def run_study(folder, corpus):
         run = ["run", "study.toml", "--scheduler", scheduler]
         subprocess.run([*words["client"], *VOICESPACE, *run], check=True, timeout=240)
         assert faults.failed == {"client", "worker1", "worker2"}
-        bucket.fs.get("bucket/study", str(folder / "remote"), recursive=True)
+        for name in ("features", "measures", "embeddings", "distances", "selection"):
+            remote, local = (vs.open_result(place, name) for place in (bucket / "study", folder / "local"))
+            assert_same_bits(remote, local, but=["audio_path"] * (name == "features"))
 
 
 if __name__ == "__main__":

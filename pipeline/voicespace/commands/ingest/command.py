@@ -78,9 +78,8 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         # Takes under a removed person's id are hashed, but not analysed.
         hashes = " ".join(removals.text).split()
         is_removed = corpus.takes.speaker.isin([each for each in corpus.speakers if id_hash(each) in hashes])
-        earlier = first_pass.read(
-            clips_to_analyse(corpus, options)[~is_removed].reset_index(drop=True), earlier
-        )
+        others = clips_to_analyse(corpus, options)[~is_removed].reset_index(drop=True)
+        earlier = earlier if options.cut else first_pass.read(others, earlier)
         seen = AudioFiles.of(corpus, earlier).seen
         earlier = replace(earlier, files=earlier.files | seen)
         removed, recognised = leave_out_removed(corpus, existing, seen)

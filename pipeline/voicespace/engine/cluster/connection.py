@@ -13,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from voicespace.engine.cluster.settings import WORKER_TIMEOUT, Cluster
+from voicespace.engine.cluster.supplying import run_and_supply
 from voicespace.engine.cluster.workers import (
     ONE_THREAD,
     Workers,
@@ -22,7 +23,6 @@ from voicespace.engine.cluster.workers import (
     progress,
     run_on_threads,
 )
-from voicestore import snapshots
 from voicestore.errors import ClusterError, require
 
 if TYPE_CHECKING:
@@ -246,12 +246,7 @@ def run(
 
         is_large = len(calls) > MOST_TASKS_ON_THREADS and cores() > 1
         if connection and (connection.uses_workers or is_large):
-            snapshots.flush()
-            try:
-                connection.start().run(label, calls, keep, needs)
-            finally:
-                # Workers write without the command's snapshot.
-                snapshots.refresh()
+            run_and_supply(connection.start(), label, calls, keep, needs)
         elif len(calls) == 1:
             keep(0, calls[0]())
         else:

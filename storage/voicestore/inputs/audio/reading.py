@@ -25,7 +25,7 @@ import xxhash
 
 from voicestore.archives import IN_ZIP, BadMember
 from voicestore.errors import StoreError
-from voicestore.files import REQUESTS_AT_ONCE, fetch, locate, map_files, open_bytes, zip_members
+from voicestore.files import REQUESTS_AT_ONCE, locate, map_files, open_bytes, zip_members
 from voicestore.inputs.audio.decoders import Sound, is_headerless, open_decoder
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
@@ -61,7 +61,7 @@ _CHANNELS_HELD = 4
 _SAME_LENGTH = 0.1
 _CUT = "cut it into segments"
 
-# If this is set, it collects the path of each local audio file that is opened.
+# If this is set, it collects the path of each local audio file that is opened, even in vain.
 local_files_opened: ContextVar[set[str] | None] = ContextVar("local_files_opened", default=None)
 
 
@@ -89,9 +89,9 @@ def open_file(file: str, *, whole: bool) -> Iterator[BinaryIO]:
     """
     try:
         if (is_member := bool(zip_members([file]))) or "://" not in file:
+            if (names := local_files_opened.get()) is not None:
+                names.add(path_of(file))
             with open_bytes(file) if is_member else open(file, "rb") as local:
-                if (names := local_files_opened.get()) is not None:
-                    names.add(path_of(file))
                 yield cast(BinaryIO, local)
             return
         place = locate(file)
@@ -334,9 +334,10 @@ def _download_ahead(names: Sequence[str], most_bytes: int) -> Iterator[bytes | N
     def download(name: str) -> bytes | None:
         if "://" in name and len(names) > 1 and not IN_ZIP.search(name):
             place = locate(name)
-            with suppress(FileNotFoundError):
-                if (info := place.fs.info(place.path))["type"] == "file" and info["size"] <= most_bytes:
-                    return fetch(place)
+            # A range spares a request for the size. After a failure, `open_file` tries again and says why.
+            with suppress(FileNotFoundError, StoreError):
+                data = bytes(place.fs.cat_file(place.path, 0, most_bytes + 1))
+                return data if len(data) <= most_bytes else None
         return None
 
     for first in range(0, len(names), REQUESTS_AT_ONCE):
