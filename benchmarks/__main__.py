@@ -26,7 +26,8 @@ def main() -> None:
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
     met = True
-    for name in options.names or BENCHMARKS:
+    # `cluster` includes `scaling`.
+    for name in options.names or [name for name in BENCHMARKS if name != "scaling"]:
         module, _, part = name.partition(".")
         benchmark = importlib.import_module(f"benchmarks.{module}")
         print(f"\n{name}: {benchmark.__doc__}", flush=True)

@@ -1,4 +1,4 @@
-"""Each command on CREMA-D in an object store, and a study on many cores. Parts: `object_store`, `scaling`."""
+"""Each command on CREMA-D in an object store (`cluster.object_store`), and many cores (`scaling`)."""
 
 import itertools
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import scaling
 from benchmarks.measuring import Row, in_turn, watched
 from tests.oracles import DATA
 from tests.support import CREMA_PATTERN
@@ -20,13 +21,14 @@ _REPEATED = ("ingest", "check", "audit", "distances", "select", "split")
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    yield from in_turn(scratch, corpora, object_store)
+    yield from in_turn(scratch, corpora, object_store, scaling.measure)
 
 
 def object_store(scratch: Path, corpora: Path) -> Iterator[Row]:
     """Run each command from the shell on a disk, and on SeaweedFS behind a proxy that adds 30 ms."""
     if not shutil.which("weed"):
-        raise SystemExit("This needs SeaweedFS's `weed` on the PATH. conda-forge has it, as `seaweedfs`.")
+        yield Row("SeaweedFS's `weed` is on the PATH (conda-forge has it, as `seaweedfs`)", 0, least=1)
+        return
     watched("-m", "voicespace.engine.compiling")
     with servers.seaweedfs(scratch / "store") as store, servers.proxy(store, _DELAY_SECONDS) as proxy:
         os.environ.update(proxy.environment)
