@@ -68,9 +68,11 @@ EDIT_GAIN = {
     "skipped words": (1.2, 0.125),
 }
 # A careful reader's pauses and releases resemble a repeat or a skip. So a jump must also save `CONFIRMED` of
-# its limit without the weak frames, whose standardised c0 is under `WEAK`.
+# its limit without the weak frames. `WEAK` has the arguments of `_strong_frames`. A take with an echo over
+# `PLAIN_ECHO` plainly says something twice.
 CONFIRMED = 0.7
-WEAK = -1.0
+WEAK = {"repeat": (0.6, -0.6), "skip": (0.0, -1.0)}
+PLAIN_ECHO = 0.65
 # The limits for a lost start or end are multiplied by `CUT` if the file begins or ends within `CUT_DB` of the
 # speech level, and by `HIDDEN` if the margin is long and noisy enough to hide a fading voice.
 CUT = 0.5
@@ -146,8 +148,9 @@ class Tolerance(NamedTuple):
 STUDIO = Tolerance((14.0, 20.0), CLIPPED_SHARE, -37.0, 0.6, 2)
 OWN_DEVICES = Tolerance((20.0, 20.0), 0.005, -15.0, 0.4, np.inf)
 
-# A word is misread if its score exceeds both a fixed limit and a multiple of the corpus's upper quartile.
-MISREAD = (8.0, 2.0)
+# A word is misread if its score exceeds a fixed limit, and also a multiple of the corpus's upper quartile or
+# of its median. The median serves where over a quarter of the takes are misread.
+MISREAD = (8.0, 2.0, 4.0)
 # A take has another text if the recogniser's support is under `SUPPORT_SHARE` of the corpus's upper quartile,
 # and under `AMPLE_SUPPORT` nats. If that quartile is under `LEAST_SUPPORT`, the recogniser does not
 # understand the corpus.
@@ -239,7 +242,8 @@ def examine(samples: Floats, rate: int, level: float, noise: float) -> SoundFaul
         highest / high if high else np.nan,
         np.abs(samples).argmax() / rate,
         _cliff(samples) * rate / 2,
-        *(10 * np.log10(end.mean()) for end in (power[:_END], power[-_END:])),
+        10 * np.log10(power[:_END].mean()),
+        10 * np.log10(power[-_END:].mean()),
         _speech_at_start(samples, rate, is_loud),
         _speech_at_start(samples[::-1], rate, is_loud[::-1]),
         *_hum(samples, rate),
@@ -256,7 +260,7 @@ def _speech_at_start(samples: Floats, rate: int, is_loud: Mask) -> float:
     is_voiced = (
         pause > 0 and len(voiced_pitch(start, rate, np.ones(len(start) * FRAME_RATE // rate, bool))) > 0
     )
-    return is_voiced * is_loud[:pause].sum() / _BLOCKS_PER_SECOND
+    return float(is_voiced * is_loud[:pause].sum() / _BLOCKS_PER_SECOND)
 
 
 def _gate_edges(power: Floats, is_loud: Mask) -> Integers:
@@ -264,7 +268,7 @@ def _gate_edges(power: Floats, is_loud: Mask) -> Integers:
     first, after = runs(power < 10 ** (DITHER_DBFS / 10))
     edges = np.column_stack([first, after])[after - first >= _END].ravel()
     edges = edges[(edges > 0) & (edges < len(power))]
-    return edges[maximum_filter1d(is_loud, 2 * _GATE_REACH)[edges]]
+    return np.asarray(edges[maximum_filter1d(is_loud, 2 * _GATE_REACH)[edges]])
 
 
 def _hum(samples: Floats, rate: int) -> tuple[float, float]:
@@ -317,7 +321,7 @@ def changed_run(values: Floats, least_step: float, least_ratio: float) -> slice 
         return None
     sums = np.cumsum(np.vstack([0 * values[0], values - values.mean(axis=0)]), axis=0)
 
-    def best_of(starts: Integers, lengths: Integers) -> tuple[float, int, int]:
+    def best_of(starts: Integers | int, lengths: Integers | int) -> tuple[float, int, int]:
         """Return the largest sum of squares between a run and the rest, with the run's start and length."""
         starts, lengths = np.broadcast_arrays(starts, lengths)
         fits = (starts >= 0) & (starts + lengths <= count)
@@ -451,12 +455,12 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
         for name, (total, _, size) in found.items():
             edits |= {f"{name}_gain": whole - total, f"{name}_share": size / length}
             best = min(best, total)
-        strong = _both_ways(
-            *(each[each[:, 0] >= min(WEAK, each[:, 0].max())] for each in (take.frames, template))
-        )
-        for name, (total, _, _) in _jumps(*strong, least).items():
-            edits[f"{name}_gain"] = min(edits[f"{name}_gain"], (_final_cost(strong[0]) - total) / CONFIRMED)
+        for name in WEAK:
             edits[f"{name}_at"] = take.start[found[name][1]] / FRAME_RATE
+            if edits[f"{name}_gain"] > 0 and not (name == "repeat" and find_echo(take).echo > PLAIN_ECHO):
+                strong = _both_ways(*(_strong_frames(each, *WEAK[name]) for each in (take.frames, template)))
+                gain = _final_cost(strong[0]) - _jumps(*strong, least)[name][0]
+                edits[f"{name}_gain"] = min(edits[f"{name}_gain"], gain / CONFIRMED)
     order = (_cost(own, directions(template[::-1])) - best) / frames
     if order < SUSPECT_ORDER or best > SUSPECT_COST * frames:
         ratio = np.array([len(rival) for rival in rivals]) / frames
@@ -465,6 +469,12 @@ def read_against(take: DownsampledTake, template: Floats, rivals: Sequence[Float
         if totals := [_cost(own, rivals[k]) for k in near]:
             edits |= {"rival": near[np.argmin(totals)], "rival_lead": (best - min(totals)) / frames}
     return Reading(best / frames, order, length, **edits)
+
+
+def _strong_frames(frames: Floats, tilt: float, least: float) -> Floats:
+    """Return the frames whose c0 plus `tilt` times c1 reaches `least`, or else the strongest frame."""
+    strength = frames[:, 0] + tilt * frames[:, 1]
+    return np.asarray(frames[strength >= min(least, strength.max())])
 
 
 def _both_ways(frames: Floats, template: Floats) -> tuple[Floats, Floats]:

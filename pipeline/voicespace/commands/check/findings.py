@@ -1,7 +1,7 @@
 """Rules that turn a take's measurements into findings, worded so that a person can verify them."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -209,7 +209,7 @@ def _find_setups(takes: pd.DataFrame) -> pd.DataFrame:
                 )
                 found += [(position, CHANGED_SETUP, reason, "", batch.index[0]) for position in batch.index]
                 rows = np.delete(rows, run)
-    types = {"utterance": int, "kind": "str", "reason": "str", "unused": "str", "batch": int}
+    types: dict[str, Any] = {"utterance": int, "kind": "str", "reason": "str", "unused": "str", "batch": int}
     return pd.DataFrame(found, columns=list(types)).astype(types)
 
 
@@ -233,7 +233,7 @@ def _apply(rules: Iterable[Rule], takes: pd.DataFrame) -> pd.DataFrame:
         for rule in rules
         for position, take in takes[rule.broken].to_dict("index").items()
     ]
-    types = {"utterance": int, "kind": "str", "reason": "str", "time": float}
+    types: dict[str, Any] = {"utterance": int, "kind": "str", "reason": "str", "time": float}
     return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
@@ -379,9 +379,10 @@ def _reading_rules(takes: pd.DataFrame) -> list[Rule]:
         rules.append(Rule(is_edited & (~is_explained | (kind in is_cut)), f"{kind}: {detail}", time))
         rules.append(Rule(is_sure, f"{kind}: the file is cut in the middle of a sound", time))
         is_explained = is_explained | is_edited | is_sure
-    is_misread = takes.misread > max(checking.MISREAD[0], checking.MISREAD[1] * takes.misread.quantile(0.75))
+    floor, quartiles, medians = checking.MISREAD
+    usual = min(quartiles * takes.misread.quantile(0.75), medians * takes.misread.median())
     misread = 'misread word: "{misread_word}" at {misread_at:.1f} s; the recogniser heard "{heard}"'
-    return [*rules, Rule(is_misread, misread, "misread_at")]
+    return [*rules, Rule(takes.misread > max(floor, usual), misread, "misread_at")]
 
 
 def _is_cut(takes: pd.DataFrame, end: str) -> pd.Series:

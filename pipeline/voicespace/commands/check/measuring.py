@@ -69,7 +69,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
     return takes.join(script_lines(takes)).assign(noise=takes.level - takes.snr)
 
 
-_VERSION = 3
+_VERSION = 4
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # `before` and `after` count the frames before the speech, and after it.
