@@ -246,9 +246,8 @@ def _questions(result: xr.Dataset) -> Questions:
     if "row_list" not in result:
         # An earlier release kept no such table.
         return Questions(Table("corrections", "", pd.DataFrame()), pd.DataFrame(), [])
-    rows = table_of(result, "row")
     lists = {name: table_of(result, name) for name in LISTS}
-    by_suspect: Any = rows.groupby(["list", "entry"], sort=False)
+    by_suspect: Any = table_of(result, "row").groupby(["list", "entry"], sort=False)
     asked = [
         _describe_suspect(name, lists[name].iloc[entry], own) for (name, entry), own in by_suspect if name
     ]

@@ -381,6 +381,12 @@ def _command(start: str, *words: str) -> str:
     return f"voicespace {start} {shlex.join(words)}"
 
 
+def _model_headline(model: xr.Dataset) -> str:
+    """Return a sentence that names a model's voices. A model of format 1 has too little for a summary."""
+    asked = model.attrs["options"]
+    return f"A model turns {asked['source'] or 'any voice'} into {asked['target']}."
+
+
 KINDS = [
     Kind("evaluation", "Conversion", place=70, tables=lambda r: [Table("", "", sentence_scores(r))]),
     Kind(
@@ -388,6 +394,7 @@ KINDS = [
         "Conversion models",
         place=71,
         template="models.html",
+        headline=_model_headline,
         tables=lambda model: [],
     ),
     Kind("experiment", "Experiments", place=72, template="experiments.html", tables=experiment_table),

@@ -189,10 +189,9 @@ def random_lists(selection: xr.Dataset, *, metric: str | None = None, ax: Axes |
         ax, f"Selections under {one.metric.item()}", selection, f"{measure_of(selection)} (lower is better)"
     )
     ax.hist(one.random_quality, 50, color=GREY, histtype="stepfilled", label="random")
-    ticks = np.full(one.sizes["candidate"], 0.05)
     ax.plot(
         one.candidate_quality,
-        ticks,
+        np.full(one.sizes["candidate"], 0.05),
         "|",
         color=BLUE,
         markersize=14,
