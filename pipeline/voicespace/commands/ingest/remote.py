@@ -61,7 +61,7 @@ class FirstPass:
     options: IngestOptions
     version: int
     batches: list[AnalysedBatch] = field(default_factory=list)
-    _clips: pd.DataFrame | None = None
+    _clips: pd.DataFrame = field(default_factory=pd.DataFrame)
     _job: Job | None = None
 
     def read(self, clips: pd.DataFrame, earlier: Watched) -> Watched:
@@ -93,7 +93,7 @@ class FirstPass:
         inputs = [table_digest(clips.reset_index()), table_digest(unhashed.table), repr((how, rate))]
         recipe = Recipe("features", self.version, {"first pass": inputs})
         self._job = job = Job(workspace, recipe, workspace.draft(recipe.store))
-        contents = []
+        contents: list[pd.Series] = []
 
         def run(step: str, batches: list[Integers], rate: int | None, others: Sequence[int] = ()) -> int:
             calls = [
@@ -132,7 +132,7 @@ def _even_sample(files: Files) -> pd.Index:
     # Steps of the golden ratio do not fall in with a period of the corpus, such as its number of prompts.
     order = pd.unique((np.arange(4 * _SAMPLE_FILES) * (5**0.5 - 1) / 2 % 1 * len(files)).astype(int))
     sizes = files.table.stamp.iloc[order[:_SAMPLE_FILES]].str.replace("@.*", "", regex=True).astype(float)
-    return sizes.index[: max(1, (sizes.cumsum() <= _SAMPLE_BYTES).sum())]
+    return pd.Index(sizes.index[: max(1, (sizes.cumsum() <= _SAMPLE_BYTES).sum())])
 
 
 def _earlier_rates(workspace: Workspace) -> Integers:
