@@ -116,7 +116,8 @@ class FirstPass:
             if error := new.first_changed(files):
                 remove_own_files(job.draft.scratch)
                 raise error
-        return pd.concat(contents)
+        hashes: pd.Series = pd.concat(contents)
+        return hashes
 
     def discard(self) -> None:
         """Remove the checkpoints."""
@@ -127,12 +128,12 @@ class FirstPass:
         self.batches = []
 
 
-def _even_sample(files: Files) -> pd.Index:
+def _even_sample(files: Files) -> list[str]:
     """Return at least one of the files, spread evenly over their order, and few enough for one task."""
     # Steps of the golden ratio do not fall in with a period of the corpus, such as its number of prompts.
     order = pd.unique((np.arange(4 * _SAMPLE_FILES) * (5**0.5 - 1) / 2 % 1 * len(files)).astype(int))
     sizes = files.table.stamp.iloc[order[:_SAMPLE_FILES]].str.replace("@.*", "", regex=True).astype(float)
-    return pd.Index(sizes.index[: max(1, (sizes.cumsum() <= _SAMPLE_BYTES).sum())])
+    return list(sizes.index[: max(1, (sizes.cumsum() <= _SAMPLE_BYTES).sum())])
 
 
 def _earlier_rates(workspace: Workspace) -> Integers:
