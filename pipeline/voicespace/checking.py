@@ -67,6 +67,8 @@ EDIT_GAIN = {
     "repeat": (0.134, 0.84),
     "skipped words": (1.2, 0.125),
 }
+# Beyond this many frames, the limit for a skip also grows in proportion to the text.
+PARAGRAPH = 250
 # A careful reader's pauses and releases resemble a repeat or a skip. So a jump must also save `CONFIRMED` of
 # its limit without the weak frames. `WEAK` has the arguments of `_strong_frames`. A take with an echo over
 # `PLAIN_ECHO` plainly says something twice.
@@ -128,7 +130,7 @@ DECAY_OVER_RISE = 0.85
 SETUP_TAKES = 8
 SETUP_STEPS = {"spectrum": (2.2, 12.0), "noise": (6.0, 60.0), "reverberation": (8.0, 60.0)}
 # Speakers use their own devices if their noise levels have this robust deviation in dB, among enough of them.
-OWN_DEVICES_DB = 7.0
+OWN_DEVICES_DB = 6.0
 OWN_DEVICES_SPEAKERS = 6
 
 
@@ -296,11 +298,12 @@ def _hum(samples: Floats, rate: int) -> tuple[float, float]:
     return max(found)
 
 
-def decay_and_rise(frames: Floats) -> tuple[float, float]:
+def decay_and_rise(frames: Floats, speech: slice) -> tuple[float, float]:
     """Return the 97th percentiles of the fall and of the rise in level over 80 ms, in dB, from MFCCs.
 
-    Both are means over five bands. Digital silence is ignored.
+    Both are means over five bands. Digital silence and the margins around the `speech` are ignored.
     """
+    frames = frames[max(speech.start - _DECAY_FRAMES, 0) : speech.stop + _DECAY_FRAMES]
     level = 10 * np.log10(np.add.reduceat(band_power(frames), np.arange(1, BANDS, 5), axis=1))
     level = level[level.max(axis=1) > level.max() - _DEEPEST_DB]
     falls = level[:-_DECAY_FRAMES] - level[_DECAY_FRAMES:]

@@ -356,6 +356,8 @@ def _reading_rules(takes: pd.DataFrame) -> list[Rule]:
     for kind, (name, time, detail) in _EDITS.items():
         gain = takes[f"{name}_gain"]
         least = checking.EDIT_GAIN[kind][0] * takes.text_frames ** checking.EDIT_GAIN[kind][1]
+        if name == "skip":
+            least *= (takes.text_frames / checking.PARAGRAPH).clip(lower=1)
         is_sure = pd.Series(False, takes.index)
         if kind in is_cut:
             end, margin = (takes["head"], takes.before) if name == "start" else (takes["tail"], takes.after)

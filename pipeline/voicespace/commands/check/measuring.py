@@ -69,7 +69,7 @@ def takes_to_check(corpus: Corpus, measures: Result) -> pd.DataFrame:
     return takes.join(script_lines(takes)).assign(noise=takes.level - takes.snr)
 
 
-_VERSION = 4
+_VERSION = 5
 # The mean cepstrum of the speech, without its level.
 TIMBRE = [f"c{order}" for order in range(1, COEFFICIENTS)]
 # `before` and `after` count the frames before the speech, and after it.
@@ -304,7 +304,7 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
                 span.start,
                 count - span.stop,
                 *timbre,
-                *checking.decay_and_rise(frames),
+                *checking.decay_and_rise(frames, span),
             ]
     return {"evidence": values.astype(np.float32)}
 
