@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.reporting.base import NEXT_JOB, Excerpt, Kind, Question, Questions, Summary, Table, marked
-from voicestore.errors import some, tally
+from voicestore.errors import count_of, some, tally
 from voicestore.store.schema import table_of
 
 # The column in which a person answers whether a take is to be recorded again.
@@ -69,10 +69,8 @@ def check(result: xr.Dataset) -> Summary:
     rows = table.frame.head(result.sizes["retake"])
     short = speakers.frame.query("faulty + missing > 0")
     absent = result.attrs.get("absent", [])
-    opening = marked(
-        f"Checked {result.sizes['take']:,} takes by {result.sizes['speaker'] - len(absent):,} speakers",
-        result,
-    )
+    readers = count_of(result.sizes["speaker"] - len(absent), "speaker")
+    opening = marked(f"Checked {count_of(result.sizes['take'], 'take')} by {readers}", result)
     answer: list[str | Table] = [
         f"{opening}: {int((result.faulty + result.missing).sum()):,} to record ({tally(rows.reason)})."
         if len(rows)
@@ -90,15 +88,18 @@ def check(result: xr.Dataset) -> Summary:
     if len(short) and len(rows):
         shares = (f"{name} ({share:.0f}%)" for name, share in short[["speaker", "complete (%)"]].to_numpy())
         answer.append(
-            f"{len(speakers.frame) - len(short):,} speakers are complete. Least complete: {some(shares)}."
+            f"Complete: {count_of(len(speakers.frame) - len(short), 'speaker')}. "
+            f"Least complete: {some(shares)}."
         )
         first = rows.sort_values("new", ascending=False, kind="stable").head(_EXAMPLES)
         answer.append(
             Table("retakes", "", first[["speaker", "prompt" if first.prompt.any() else "file", "reason"]])
         )
     unused = [why for why in result.unused.values if why]
-    if unused or result.sizes["overruled"]:
-        answer.append(f"Not used: {tally(unused) or 'none'}. Overruled: {result.sizes['overruled']:,}.")
+    if unused:
+        answer.append(f"Takes that no command will use: {tally(unused)}.")
+    if result.sizes["overruled"]:
+        answer.append(f"You have accepted {count_of(result.sizes['overruled'], 'finding')}.")
     if languages := result.attrs.get("languages"):
         answer.append(languages)
     attention = []

@@ -123,7 +123,7 @@ def _short(name: str) -> str:
 def synth(speakers: pd.DataFrame) -> Summary:
     """Summarise `synth`: say how many speakers the synthetic corpus has."""
     return Summary(
-        [f"A synthetic corpus of {len(speakers)} speakers is ready to ingest."],
+        [f"A synthetic corpus of {count_of(len(speakers), 'speaker')} is ready to ingest."],
         data={"speakers": list(speakers.index)},
     )
 

@@ -247,7 +247,7 @@ def _compute_audit(inputs: _AuditInputs, job: Job) -> xr.Dataset:
     takes["cleared"] = takes.utterance.isin(named.cleared_takes())
     if notice := crowd_warning(inputs.corpus):
         job.notice(notice)
-    if len(ids) < FEWEST_SPEAKERS:
+    if 1 < len(ids) < FEWEST_SPEAKERS:
         job.notice(f"Among fewer than {FEWEST_SPEAKERS} speakers, only the plainest twins are flagged.")
     is_compared = FEWEST_SPEAKERS <= len(ids) <= MOST_COMPARED
     metrics = inputs.metrics if is_compared else {}
