@@ -1,5 +1,10 @@
-"""`sh`, `python` and `toml` blocks are run, in order. `console` blocks need more, and are only parsed."""
+"""`sh`, `python` and `toml` blocks are run, in order.
 
+A `console` block needs the reader's own files, which real ones stand in for here, or else a pretrained model,
+a remote cluster or a paper's whole corpus. Those of the second kind are only parsed.
+"""
+
+import lzma
 import os
 import re
 import shlex
@@ -8,11 +13,15 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
+import soundfile
 import typer
 
 from docs import variables
 from docs.examples import EXAMPLE
+import voicespace as vs
+from tests.oracles.sessions import join, real_takes
 from tests.support import ROOT
 from voicespace.cli import app
 from voicespace.cli.flags import build_command
@@ -49,6 +58,39 @@ def parse_shell(code):
             assert build_command(words[0]).make_context(words[0], words[1:]).params
         elif program == "make":
             assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+
+
+def write_sentences(data):
+    lines = lzma.decompress((data / "sentences/en.txt.xz").read_bytes()).splitlines(keepends=True)
+    Path("sentences.txt").write_bytes(b"".join(lines[::30]))
+
+
+def write_book(data):
+    takes = real_takes("arctic").query("speaker == 'slt'").head(8)
+    chapter = join(dict(zip(takes.text, takes.path, strict=True)), [], 0, mistakes=0)
+    Path("book/anna").mkdir(parents=True)
+    soundfile.write("book/anna/chapter1.wav", chapter.samples, 16000)
+    Path("book/anna/chapter1.txt").write_text(" ".join(takes.text))
+
+
+READERS_FILES = {" sentences.txt ": write_sentences, "ingest book ": write_book}
+WITH_READERS_FILES = [
+    pytest.param(example["code"], write, id=page.name)
+    for page in PAGES
+    for example in EXAMPLE.finditer(page.read_text())
+    for words, write in READERS_FILES.items()
+    if example["kind"] == "console" and words in example["code"]
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "write"), WITH_READERS_FILES)
+def test_an_example_that_needs_the_readers_own_files(code, write, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(data)
+    run_shell(code)
+    made = vs.takes("study") if write is write_book else pd.read_csv("prompts.tsv", sep="\t")
+    assert made.text.nunique() >= 8
 
 
 def openings(output):
