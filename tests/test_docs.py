@@ -18,9 +18,9 @@ import pytest
 import soundfile
 import typer
 
+import voicespace as vs
 from docs import variables
 from docs.examples import EXAMPLE
-import voicespace as vs
 from tests.oracles.sessions import join, real_takes
 from tests.support import ROOT
 from voicespace.cli import app

@@ -449,7 +449,7 @@ def refer_to_audio(
     others = files.loc[~is_known, ["path", "seconds"]]
     known = known.assign(channels=1, samples=(known.seconds * known.rate).round().astype(int))
     read = _run_in_parallel(
-        "headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=1)
+        "headers", partial(_describe, raw_of(features), True), batches(others, 2000, least=50)
     )
     found = pd.concat([each[list(AudioFile._fields)] for each in (known, read) if len(each)])
     takes = takes.drop(columns=["rate", "access"]).join(found.set_index(files.path[found.index]), on="path")

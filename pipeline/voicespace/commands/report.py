@@ -24,7 +24,7 @@ from voicespace.data.speaker_pair import convert_clip, require_vocoder
 from voicespace.data.speakers import speaker_table
 from voicespace.data.standing import Standing, standing_names
 from voicespace.engine import cluster
-from voicespace.engine.building import batches
+from voicespace.engine.building import batches, on_ingested_audio
 from voicespace.engine.options import Force, Location, Options, WorkspaceFolder, command, option
 from voicespace.reading import speakers_with_panels
 from voicespace.reporting.base import Excerpt, kinds
@@ -268,12 +268,20 @@ def add_clips(contents: Contents, corpus: Corpus, results: Mapping[str, Result])
     parts = [*contents.voices.values(), *(part for each in asked for _, part in each.takes if part != -1)]
     positions = {part: part.take if isinstance(part, Excerpt) else part for part in parts}
     wanted = table.loc[list(positions.values())].assign(part=pd.Index(positions, tupleize_cols=False))
-    calls = [
-        partial(_encode_clips, corpus.features, takes, corpus.clips(takes))
-        for takes in batches(wanted.sort_index(kind="stable"), 40)
-    ]
-    # On threads, since a report is also written where the cluster has gone.
-    made = {k: clip for batch in cluster.run("clips", calls, on_threads=True) for k, clip in batch.items()}
+    made: dict[Any, Any] = {}
+    # A report is also written where the cluster has gone, or where its workers cannot see the audio.
+    for on_threads in (False, True) if cluster.is_started() else (True,):
+        left = wanted.loc[[not isinstance(made.get(part), bytes) for part in positions]].sort_index(
+            kind="stable"
+        )
+        calls = [
+            on_ingested_audio(
+                partial(_encode_clips, corpus.features, takes, corpus.clips(takes)), corpus.workspace
+            )
+            for takes in batches(left, 40, least=None if on_threads else 8)
+        ]
+        for batch in cluster.run("report: clips", calls, on_threads=on_threads):
+            made |= batch
     contents.clips = {part: made[part] for part in positions if isinstance(made[part], bytes)}
     if failures := [str(clip) for clip in made.values() if isinstance(clip, BadAudio)]:
         contents.omissions.append(

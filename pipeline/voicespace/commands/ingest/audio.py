@@ -35,8 +35,8 @@ from voicestore.store.watching import Files, Watched, hash_files, system_names
 # Limits on the audio of one task.
 _MOST_CLIPS = 500
 _MOST_BYTES = 2**26
-# A small corpus gets smaller tasks, so that it is still shared among the workers.
-_FEWEST_TASKS = 16
+# A task may shrink to this fraction of those limits, so that a small corpus is shared among the workers.
+_SMALLEST_TASK = 0.005
 _HIGHEST_DEFAULT_RATE = 16000
 _LONGEST_RUN = 64
 
@@ -101,11 +101,10 @@ class AudioFiles:
         work = np.full(len(files), 1 / (_MOST_CLIPS if by_size else 2000))
         if by_size:
             stated = self._look_up(files).stamp.str.replace("@.*", "", regex=True)
-            sizes = ("0" + stated).astype(float) * may_cut
-            work = np.maximum(work, sizes / np.clip(sizes.sum() / _FEWEST_TASKS, 1, _MOST_BYTES))
-        return [
-            np.sort(rows) for rows in batches(files.index.to_numpy(), 1, work=work, together=may_cut.cumsum())
-        ]
+            work = np.maximum(work, ("0" + stated).astype(float) * may_cut / _MOST_BYTES)
+        rows = files.index.to_numpy()
+        least = _SMALLEST_TASK if by_size else 0.1
+        return list(map(np.sort, batches(rows, 1, least=least, work=work, together=may_cut.cumsum())))
 
     def task(self, function: Callable[..., Arrays], takes: pd.DataFrame, *args: Any) -> Callable[[], Arrays]:
         """Return a task that calls `function(takes, *args)`, and verifies that it read the hashed audio."""
