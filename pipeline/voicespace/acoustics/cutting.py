@@ -123,11 +123,15 @@ def cut(speech: Speech, synthetic: Sequence[Floats], duration: float) -> list[Cu
     speech = speech._replace(frames=_standardise(speech.frames))
     lines, references = _choose_voice(speech, synthetic)
     usual_fit = 0.0
+    jump = _JUMP
     for number in range(_PASSES):
-        path, rivals = _search(_Matcher(speech, references, 0.3 * usual_fit), len(speech.start))
+        path, rivals = _search(_Matcher(speech, references, 0.3 * usual_fit), len(speech.start), jump)
         if not (readings := [arc for arc in path if arc.line >= 0]):
             return []
         usual_fit = float(np.median([arc.fit for arc in readings]))
+        # In a session of retakes from all over the script, a jump is no surprise.
+        jumps = sum(not -1 <= arc.line - arc.expected <= 2 for arc in readings)
+        jump = _AGAIN if usual_fit > _LEAST_FIT and 4 * jumps > len(readings) else _JUMP
         if number < _PASSES - 1:
             references = _adapt(speech, lines, references, readings)
 
@@ -192,7 +196,7 @@ def _choose_voice(speech: Speech, synthetic: Sequence[Floats]) -> tuple[list[Flo
         candidates += [(lines, [_stretch(line, pace) for line in lines]) for pace in paces]
 
     def score(references: list[Floats]) -> float:
-        path, _ = _search(_Matcher(speech, references, 0), min(len(speech.start), 60))
+        path, _ = _search(_Matcher(speech, references, 0), min(len(speech.start), 60), _JUMP)
         return sum(arc.score for arc in path)
 
     return max(candidates, key=lambda candidate: score(candidate[1]))
@@ -306,18 +310,18 @@ def _warp(similarity: Floats, totals: Floats, scores: Floats) -> None:
         scores[t, 1] = best
 
 
-def _cost_of_move(due: int, line: int) -> int:
+def _cost_of_move(due: int, line: int, jump: int) -> int:
     """Return the cost of reading a line when the line `due` is next in the script."""
     if line >= due:
-        return min(_SKIP * (line - due), _JUMP)
-    return _AGAIN if line == due - 1 else _JUMP
+        return min(_SKIP * (line - due), jump)
+    return _AGAIN if line == due - 1 else jump
 
 
-def _search(matcher: _Matcher, count: int) -> tuple[list[_Arc], list[_Arc]]:
+def _search(matcher: _Matcher, count: int, jump: int) -> tuple[list[_Arc], list[_Arc]]:
     """Return the best explanation of `count` pieces, and the arcs of those that score within `_MARGIN` of it.
 
     A state is a piece and the line that is due there. The reader may repeat the last line, leave out lines,
-    or jump to any line of the script.
+    or go to any line of the script at the cost `jump`.
     """
     best: list[dict[int, float]] = [defaultdict(lambda: -np.inf) for _ in range(count + 1)]
     best[0][0] = 0.0
@@ -337,8 +341,8 @@ def _search(matcher: _Matcher, count: int) -> tuple[list[_Arc], list[_Arc]]:
             found |= {line: list(matcher.matches(first, line)) for line in matcher.look_up(first)}
         steps = [_Arc(first, first + 1, due, due, -_OTHER) for due in states]
         for line, matches in found.items():
-            due = max(states, key=lambda due: best[first][due] - _cost_of_move(due, line))
-            cost = _cost_of_move(due, line)
+            due = max(states, key=lambda due: best[first][due] - _cost_of_move(due, line, jump))
+            cost = _cost_of_move(due, line, jump)
             steps += [_Arc(first, m.stop, due, line + 1, m.reading - cost, line, m.fit) for m in matches]
             if line in states:
                 steps += [_Arc(first, m.stop, line, line, m.false_start - _AGAIN) for m in matches]

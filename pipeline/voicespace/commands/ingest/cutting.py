@@ -140,8 +140,9 @@ def _find_script(corpus: Listing, recording: pd.Series, options: IngestOptions) 
     A text or table of the recording's name comes first, then the listing's text, then --prompts, and then the
     nearest of the corpus's own tables of prompts.
     """
+    base = posixpath.splitext(file_of(recording.path)[0])[0]
     beside = [
-        posixpath.splitext(file_of(recording.path)[0])[0] + end for end in (".txt", ".tsv", ".csv", ".xlsx")
+        base + case(end) for end in (".txt", ".tsv", ".csv", ".xlsx") for case in (str.lower, str.upper)
     ]
     if own := [file for file, stamp in zip(beside, stamps(beside), strict=True) if stamp]:
         return own[0]
