@@ -1,9 +1,6 @@
-"""`ingest --cut` on real takes joined into long recordings, beside aeneas if AENEAS_PYTHON has it."""
+"""`ingest --cut` on real takes that are joined into long recordings."""
 
-import json
-import os
 import resource
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,14 +22,12 @@ def held_out(corpus: str) -> list[pd.DataFrame]:
     return [takes for k, takes in enumerate(speakers) if k % 3]
 
 
-def write_sessions(
-    folder: Path, speakers: list[pd.DataFrame], mistakes: float = 1
-) -> dict[str, pd.DataFrame]:
+def write_sessions(folder: Path, speakers: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Write a recording and a script for each speaker, and return the true times. Two takes are chatter."""
     truth = {}
     for seed, takes in enumerate(speakers, 100):
         script = takes[:-2].set_axis([f"p{k}" for k in range(len(takes) - 2)]).rename_axis("prompt")
-        session = join(script.path.to_dict(), list(takes.path[-2:]), seed, mistakes=mistakes)
+        session = join(script.path.to_dict(), list(takes.path[-2:]), seed)
         (own := folder / f"s{seed}").mkdir(parents=True)
         soundfile.write(own / "session.wav", session.samples, RATE)
         script.text.to_csv(own / "session.csv")
@@ -43,21 +38,6 @@ def write_sessions(
 def cut(folder: Path, language: str) -> pd.DataFrame:
     vs.ingest(folder, workspace := f"{folder}-workspace", cut="session.wav", language=language)
     return vs.takes(workspace)[["speaker", "prompt", "start", "end", "flag"]]
-
-
-def cut_by_aeneas(folder: Path) -> pd.DataFrame:
-    rows = []
-    for own in sorted(folder.iterdir()):
-        script = pd.read_csv(own / "session.csv")
-        text, found = folder.with_suffix(".txt"), folder.with_suffix(".json")
-        text.write_text("\n".join(script.text.str.lower()))
-        task = "task_language=eng|is_text_type=plain|os_task_file_format=json"
-        task += "|task_adjust_boundary_algorithm=percent|task_adjust_boundary_percent_value=50"
-        program = [os.environ["AENEAS_PYTHON"], "-m", "aeneas.tools.execute_task"]
-        subprocess.run([*program, own / "session.wav", text, task, found], check=True, capture_output=True)
-        for prompt, span in zip(script.prompt, json.loads(found.read_text())["fragments"], strict=True):
-            rows.append((own.name, prompt, float(span["begin"]), float(span["end"]), ""))
-    return pd.DataFrame(rows, columns=["speaker", "prompt", "start", "end", "flag"])
 
 
 def judge_all(truth: dict[str, pd.DataFrame], cuts: pd.DataFrame) -> pd.DataFrame:
@@ -106,16 +86,6 @@ def wrong_scripts(scratch: Path) -> Iterator[Row]:
     )
 
 
-def peer(scratch: Path) -> Iterator[Row]:
-    """aeneas expects each line once and in order, so it also gets recordings without mistakes."""
-    for mistakes in (0, 1) if "AENEAS_PYTHON" in os.environ else ():
-        truth = write_sessions(folder := scratch / f"peer{mistakes}", held_out("librispeech"), mistakes)
-        for name, cuts in (("voicespace", cut(folder, "en")), ("aeneas", cut_by_aeneas(folder))):
-            right = judge_all(truth, cuts).query("kind == 'final'").right
-            what = f"LibriSpeech {'with' if mistakes else 'without'} mistakes: of {len(right)} prompts"
-            yield Row(f"{what}, {name} cuts right", right.mean())
-
-
 def speed(scratch: Path) -> Iterator[Row]:
     """One ARCTIC speaker's 300 sentences, six times over, are one script of 1,800 lines."""
     takes = pd.concat([real_takes("arctic").query("speaker == 'slt'")] * 6)
@@ -132,9 +102,9 @@ def speed(scratch: Path) -> Iterator[Row]:
     yield Row("  wall time over the duration", run.seconds / duration, most=0.02)
     yield Row("  peak memory of any process", max(run.client, run.worker), "GB", most=1.5)
     judged = judge(sounds, vs.takes(scratch / "long-workspace")[["prompt", "start", "end", "flag"]])
-    yield Row("  prompts cut right", judged.right[judged.kind == "final"].mean())
+    yield Row("  prompts cut right", judged.right[judged.kind == "final"].mean(), least=0.97)
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
-    for part in (accuracy, wrong_scripts, peer, speed):
+    for part in (accuracy, wrong_scripts, speed):
         yield from part(scratch)

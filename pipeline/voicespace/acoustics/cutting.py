@@ -122,6 +122,8 @@ def cut(speech: Speech, synthetic: Sequence[Floats], duration: float) -> list[Cu
         return []
     speech = speech._replace(frames=_standardise(speech.frames))
     lines, references = _choose_voice(speech, synthetic)
+    firsts: dict[bytes, int] = {}
+    original = [firsts.setdefault(frames.tobytes(), line) for line, frames in enumerate(synthetic)]
     usual_fit = 0.0
     jump = _JUMP
     for number in range(_PASSES):
@@ -133,7 +135,10 @@ def cut(speech: Speech, synthetic: Sequence[Floats], duration: float) -> list[Cu
         jumps = sum(not -1 <= arc.line - arc.expected <= 2 for arc in readings)
         jump = _AGAIN if usual_fit > _LEAST_FIT and 4 * jumps > len(readings) else _JUMP
         if number < _PASSES - 1:
-            references = _adapt(speech, lines, references, readings)
+            # Lines with the same text share a reference, or the search would drift to the best copy.
+            by_text = [arc._replace(line=original[arc.line]) for arc in readings]
+            adapted = _adapt(speech, lines, references, by_text)
+            references = [adapted[line] for line in original]
 
     middles = np.concatenate([[0], (speech.end[:-1] + speech.start[1:]) / 2, [duration]])
     starts = np.maximum(speech.start - _PADDING_SECONDS, middles[:-1]).round(2)
@@ -281,7 +286,7 @@ class _Matcher:
                 stop, reading, prefix if count < length else -np.inf, whole / count + self.strictness
             )
 
-    def look_up(self, first: int) -> list[int]:
+    def look_up(self, first: int, due: int) -> list[int]:
         """Return the three lines of the script whose openings best match the speech from this piece on."""
         totals = np.full((_OPENING + 2, len(self.lines)), -np.inf, np.float32)
         totals[1] = 0
@@ -289,7 +294,10 @@ class _Matcher:
             uneven = np.maximum(totals[2:], totals[:-2]) - 0.15
             totals[2:] = np.maximum(totals[1:-1], uneven) + frame @ self.openings
             totals[1] = -np.inf
-        return [int(line) for line in self.lines[np.argsort(-totals.max(axis=0), kind="stable")[:3]]]
+        # Lines with one text score alike, and only the nearest is returned.
+        nearest_first = np.argsort(np.abs(self.lines - due), kind="stable")
+        _, ranked = np.unique(-totals.max(axis=0)[nearest_first].round(4), return_index=True)
+        return [int(line) for line in self.lines[nearest_first[ranked[:3]]]]
 
 
 @kernel
@@ -338,7 +346,7 @@ def _search(matcher: _Matcher, count: int, jump: int) -> tuple[list[_Arc], list[
             if match.reading > _JUMP and match.fit > _LEAST_FIT:
                 explained = max(explained, match.stop)
         if first >= explained:
-            found |= {line: list(matcher.matches(first, line)) for line in matcher.look_up(first)}
+            found |= {line: list(matcher.matches(first, line)) for line in matcher.look_up(first, states[0])}
         steps = [_Arc(first, first + 1, due, due, -_OTHER) for due in states]
         for line, matches in found.items():
             due = max(states, key=lambda due: best[first][due] - _cost_of_move(due, line, jump))

@@ -192,7 +192,7 @@ def _stored_cuts(
         return schema.dataset("cuts", **join(found))
 
     result = build(
-        Workspace.create(workspace.root), Recipe("cuts", 1, {"content": digest(sorted(tasks))}), compute
+        Workspace.create(workspace.root), Recipe("cuts", 2, {"content": digest(sorted(tasks))}), compute
     )
     by_key = schema.table_of(result.open(), "cut").set_index("line").groupby("key")
     return [by_key.get_group(key).sort_index() for key in keys]
@@ -266,12 +266,12 @@ def _synthesise(texts: tuple[str, ...], voice: str, rate: int) -> list[Floats]:
     """Return the frames of each text as eSpeak NG speaks it."""
     # eSpeak NG would spell some words in capitals, and read out the mark between breath groups.
     plain = [(text.lower() if text.isupper() else text).replace("|", " ") for text in texts]
-    frames = []
-    for batch in pieces(plain, 100):
-        for encoded in run_espeak(voice, "speak", texts=batch):
+    frames = {}
+    for batch in pieces(list(dict.fromkeys(plain)), 100):
+        for text, encoded in zip(batch, run_espeak(voice, "speak", texts=batch), strict=True):
             samples = np.frombuffer(base64.b64decode(encoded), np.int16).astype(np.float32)
-            frames.append(find_speech(mel_power(soxr.resample(samples, _ESPEAK_RATE, rate), rate)).frames)
-    return frames
+            frames[text] = find_speech(mel_power(soxr.resample(samples, _ESPEAK_RATE, rate), rate)).frames
+    return [frames[text] for text in plain]
 
 
 def _correct(cuts: pd.DataFrame, script: pd.DataFrame, rows: pd.DataFrame, corpus: Listing) -> pd.DataFrame:
