@@ -1,16 +1,11 @@
-"""Draw the README's pictures.
+"""Take the README's picture of a report: python docs/picture.py CREMA_D_FOLDER"""
 
-python docs/picture.py --accents WORKSPACE     # picture.png, from a study of the 1000 accents
-python docs/picture.py --crema FOLDER          # report.png, from the test data's crema-d folder
-"""
-
-import argparse
 import io
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from matplotlib.figure import Figure
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -25,16 +20,6 @@ EXCERPT = """
     h2 { margin-top: 0.8rem; padding-top: 0.5rem }
     .map { grid-template-columns: 40rem 1fr }
 """
-
-
-def draw_selection(workspace: Path) -> None:
-    """Plot the map of a selection, beside its quality among random selections."""
-    distances, selection = (vs.open_result(workspace, name) for name in ("distances", "selection"))
-    figure = Figure(figsize=(9, 3.3), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    vs.figures.voice_map(distances, selection, ax=left)
-    vs.figures.random_lists(selection, metric="dtw", ax=right)
-    figure.savefig(DOCS / "picture.png", dpi=110)
 
 
 def report_on_crema(corpus: Path, workspace: Path) -> Path:
@@ -63,14 +48,5 @@ def take_screenshot(report: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--accents", type=Path, metavar="WORKSPACE")
-    parser.add_argument("--crema", type=Path, metavar="FOLDER")
-    arguments = parser.parse_args()
-    if not (arguments.accents or arguments.crema):
-        parser.error("give --accents, --crema or both")
-    if arguments.accents:
-        draw_selection(arguments.accents)
-    if arguments.crema:
-        with tempfile.TemporaryDirectory() as folder:
-            take_screenshot(report_on_crema(arguments.crema, Path(folder, "CREMA-D")))
+    with tempfile.TemporaryDirectory() as folder:
+        take_screenshot(report_on_crema(Path(sys.argv[1]), Path(folder, "CREMA-D")))

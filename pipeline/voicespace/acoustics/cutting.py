@@ -209,7 +209,8 @@ def _choose_voice(speech: Speech, synthetic: Sequence[Floats]) -> tuple[list[Flo
 
 def _stretch(frames: Floats, factor: float) -> Floats:
     """Repeat or drop frames, so that there are `factor` times as many."""
-    return frames[np.linspace(0, len(frames), round(len(frames) * factor), endpoint=False).astype(int)]
+    rows = np.linspace(0, len(frames), round(len(frames) * factor), endpoint=False)
+    return np.asarray(frames[rows.astype(int)])
 
 
 def _adapt(
@@ -224,7 +225,7 @@ def _adapt(
 
     def context(frames: Floats) -> Floats:
         near = (np.arange(len(frames))[:, None] + [-2, 0, 2]).clip(0, len(frames) - 1)
-        return frames[near].reshape(len(frames), 3 * frames.shape[1])
+        return np.reshape(frames[near], (len(frames), 3 * frames.shape[1]))
 
     inputs = [context(_stretch(line, pace)) for line in lines]
     aligned = {}

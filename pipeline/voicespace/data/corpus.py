@@ -341,7 +341,7 @@ def is_uncut(takes: pd.DataFrame) -> "pd.Series[bool]":
     is_over_prompts = takes.speech > 3 * takes.speech[is_prompt].quantile(0.9)
     counts = is_prompt.groupby(takes.speaker).sum()
     lacks_prompts = takes.speaker.map(counts) < counts[counts > 0].median()
-    return is_over_text | (is_over_prompts & ~is_prompt & lacks_prompts)
+    return pd.Series(is_over_text | (is_over_prompts & ~is_prompt & lacks_prompts))
 
 
 def one_take_each(takes: pd.DataFrame) -> pd.DataFrame:

@@ -236,7 +236,8 @@ def test_a_tiny_corpus_is_audited_and_nothing_is_flagged(small, tmp_path, patter
     vs.ingest(small, tmp_path / "work", pattern="{speaker}/{prompt}")
     audit = vs.audit(tmp_path / "work", output=tmp_path / "corrections.csv")
     assert not any(audit[f"{name}_flagged"].any() for name in ("twin", "stray", "mixed", "copy"))
-    assert "plainest twins" in audit.attrs["notices"][-1]
+    # One speaker can have no twin, so there is nothing to warn of.
+    assert any("plainest twins" in notice for notice in audit.attrs["notices"]) == (pattern != "s0001/*")
     causes = {cause for cause, count in audit.attrs["unjudged"].items() if count}
     expected = {
         "s0001/*": {"has no other speaker to be compared with"},

@@ -122,7 +122,8 @@ def cut_listing(
             prompt and (find_prompt(mark + prompt) or mark + prompt) for prompt in lines.prompt
         ]
         takes["name"] = [
-            f"{recording['name']}-{prompt or f'{n + 1:04}'}" for n, prompt in lines.prompt.items()
+            f"{recording['name']}-{prompt or f'{n + 1:04}'}"
+            for n, prompt in zip(lines.index, lines.prompt, strict=True)
         ]
         parts.append(takes.assign(start=cuts.start, end=cuts.end, channel=channel, cut_doubt=cuts.doubt))
         corpus.notices += _describe_losses(name, script, cuts)
@@ -231,7 +232,8 @@ def _cut_recording(
     table = pd.DataFrame(cuts).assign(key=key, channel=-1 if clip.channel is None else clip.channel)
     table[["start", "end"]] += clip.start
     table["doubt"] = [
-        row.doubt and f"{row.doubt} ({row.start:.2f} to {row.end:.2f} s)" for row in table.itertuples()
+        doubt and f"{doubt} ({start:.2f} to {end:.2f} s)"
+        for doubt, start, end in table[["doubt", "start", "end"]].to_numpy()
     ]
     return {f"cut_{name}": np.array(table[name].tolist()) for name in table}
 
@@ -277,17 +279,15 @@ def _synthesise(texts: tuple[str, ...], voice: str, rate: int) -> list[Floats]:
 def _correct(cuts: pd.DataFrame, script: pd.DataFrame, rows: pd.DataFrame, corpus: Listing) -> pd.DataFrame:
     """Return the cuts with the spans that a person has given. A row names its line by prompt or by text."""
     cuts = cuts[["start", "end", "doubt"]].copy()
-    for row in rows.itertuples():
-        names = {words(row.text), words(row.text.partition(CORPUS_MARK)[2])} - {""}
-        lines = np.flatnonzero(
-            script.prompt.map(words).isin(names) | (script.text.map(words) == words(row.text))
-        )
+    for path, text, start, end in rows[["path", "text", "start", "end"]].to_numpy():
+        names = {words(text), words(text.partition(CORPUS_MARK)[2])} - {""}
+        lines = np.flatnonzero(script.prompt.map(words).isin(names) | (script.text.map(words) == words(text)))
         if len(lines):
             # Of several lines with one text, the one nearest in time is meant.
-            distance = (cuts.start.reindex(range(len(script))).ffill().fillna(0)[lines] - row.start).abs()
-            cuts.loc[distance.idxmin()] = row.start, row.end, ""
+            times = cuts.start.reindex(range(len(script))).ffill().fillna(0).to_numpy()
+            cuts.loc[int(lines[np.abs(times[lines] - start).argmin()])] = [start, end, ""]
         else:
-            corpus.notices.append(f"A corrected cut is not used: the script of {row.path} has no {row.text}.")
+            corpus.notices.append(f"A corrected cut is not used: the script of {path} has no {text}.")
     return cuts.sort_index()
 
 

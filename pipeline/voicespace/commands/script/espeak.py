@@ -74,12 +74,12 @@ def _speak(library: ctypes.CDLL, sentence: str) -> str:
     """Return a sentence's synthetic speech, as 16-bit samples in Base64."""
     blocks = []
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
     def receive(samples: int, count: int, events: int) -> int:
         blocks.append(ctypes.string_at(samples, 2 * count))
         return 0
 
-    library.espeak_SetSynthCallback(receive)
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(receive)
+    library.espeak_SetSynthCallback(callback)
     text = sentence.encode()
     library.espeak_Synth(text, ctypes.c_size_t(len(text) + 1), 0, 0, 0, _UTF8, None, None)
     return base64.b64encode(b"".join(blocks)).decode()
