@@ -758,7 +758,8 @@ def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
     """
     if result is None:
         return {"Made by": "voicespace's export of a corpus, with no split"}
-    asked = result.attrs["options"]
+    # Matched columns are stored with their bands.
+    asked = result.attrs["options"] | {"match": list(result.attrs["options"].get("match") or ())}
     kind = result.attrs["kind"]
     by_speaker = "Panels are chosen to mirror the pool, and share no speaker or recording." * (
         kind == "split"

@@ -67,7 +67,7 @@ def check(result: xr.Dataset) -> Summary:
     table = retake_table(result)
     speakers = completeness(result)
     rows = table.frame.head(result.sizes["retake"])
-    short = speakers.frame.query("faulty + missing > 0")
+    short = speakers.frame[speakers.frame["complete (%)"] < 100]
     absent = result.attrs.get("absent", [])
     readers = count_of(result.sizes["speaker"] - len(absent), "speaker")
     opening = marked(f"Checked {count_of(result.sizes['take'], 'take')} by {readers}", result)

@@ -74,7 +74,7 @@ def ranking(selection: xr.Dataset) -> str:
                 f"The comparison used a sample of the pool, with an error of {error:.1f}% for this selection."
             )
     if sentences and np.isfinite(gap := selection.gap.item()):
-        relation = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% above"
+        relation = "is" if gap < _NO_GAP else f"is at most {np.ceil(1000 * gap) / 1000:g}% worse than"
         sentences.append(f"It {relation} the best possible selection under the given constraints.")
     return " ".join(sentences)
 
@@ -88,8 +88,9 @@ def roles(selection: xr.Dataset) -> pd.DataFrame:
     table = selection[["selected", "overall_reference", "in_population", "worth_a_listen"]].to_dataframe()
     reference = table.overall_reference.where(table.in_population | table.selected, "")
     pairs = selection.reserve[selection.selected.values].to_dataframe().reset_index().query("reserve != ''")
-    reserves = pairs.groupby("speaker").reserve.agg(tuple)
-    reserve_for = pairs.groupby("reserve").speaker.agg(tuple)
+    # Without any reserve, these would keep the type of text.
+    reserves = pairs.groupby("speaker").reserve.agg(tuple).astype(object)
+    reserve_for = pairs.groupby("reserve").speaker.agg(tuple).astype(object)
     columns = {
         "is_chosen": table.selected,
         "in_population": table.in_population,

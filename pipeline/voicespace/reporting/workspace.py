@@ -47,6 +47,8 @@ def decide(added: pd.DataFrame) -> Summary:
     ]
     if unanswered := added.attrs["unanswered"]:
         answer.append(f"{unanswered:,} of {added.attrs['rows']:,} rows are unanswered, and decide nothing.")
+    if (added.verdict == "cut").any():
+        answer.append("The next `ingest` applies the corrected cuts, and names any that it cannot match.")
     shown = added[["verdict", "speaker", "other", "path", "text", "note"]]
     return Summary(
         answer, details=[Table("decisions", "Decisions", shown)], data={"decisions": shown.to_dict("records")}

@@ -134,7 +134,7 @@ def test_each_answer_on_crema_d_fits_a_screen(crema, tmp_path, capsys):
 def test_the_demo_fits_a_screen_and_ends_with_its_report(tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert len((done.stdout + done.stderr).splitlines()) <= 25
-    assert done.stdout.splitlines()[-1] == f"report: {tmp_path}/voicespace-demo/report.html"
+    assert done.stdout.splitlines()[-1] == "report: voicespace-demo/report.html"
     assert (tmp_path / "voicespace-demo/manifests/test").is_dir()
 
 

@@ -298,3 +298,29 @@ def test_select_keeps_its_speakers_until_afresh_or_another_goal(tmp_path):
     assert len(fresh - first) > 1
     assert min(first) not in fresh | select(60, goal="worst")
     assert min(first) in select(60, goal="worst", include=[min(first)])
+
+
+@pytest.mark.slow
+def test_a_retake_is_still_asked_for_after_its_take_is_dropped(study):
+    study.decide("retake,s0001/p001_a.wav", "drop,s0001/p001_a.wav")
+    rows = vs.check(study.work).to_dataframe().query("retake_speaker == 's0001'")
+    assert rows[["retake_prompt", "retake_decided"]].values.tolist() == [["p001", "yes"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("awaited", "rows"), [(1, 3), (20, 0)])
+def test_a_speaker_who_has_sent_nothing_is_listed_once_most_have_delivered(study, awaited, rows):
+    names = [f"s{number:04}" for number in range(1, 9 + awaited)]
+    (study.corpus / "speakers.csv").write_text("speaker,sex\n" + "".join(f"{name},F\n" for name in names))
+    study.ingest()
+    found = vs.check(study.work, output=study.root / "retakes.csv")
+    assert found.attrs["absent"] == names[8:]
+    assert found.completeness.sel(speaker="s0009") == 0
+    assert (pd.read_csv(study.root / "retakes.csv").speaker == "s0009").sum() == rows
+
+    # The answers about missing takes do not ask for those takes again once they have come.
+    vs.decide(study.work, study.answer("retakes.csv", "yes"))
+    for prompt in ("p001", "p002", "p003"):
+        study.record(f"s0009/{prompt}_a.wav", 1)
+    study.ingest()
+    assert "s0009" not in vs.check(study.work, output=study.root / "retakes.csv").retake_speaker

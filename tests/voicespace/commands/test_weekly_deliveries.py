@@ -59,7 +59,7 @@ def test_three_weekly_deliveries_become_a_corpus(data, tmp_path, caplog):
     vs.ingest(root, study)
     assert "nothing has come from S1017" in caplog.text
     found, asked = retakes()
-    assert asked == {("S1005", "IOM"), ("S1006", "ITS")}
+    assert asked == {("S1005", "IOM"), ("S1006", "ITS"), *product(["S1017"], texts)}
     assert (found.completeness.sel(speaker="S1017"), found.missing.sel(speaker="S1017")) == (0, 5)
     (tmp_path / "answers.csv").write_text("action,path\nretake,S1005_IOM.wav\n")
     vs.decide(study, tmp_path / "answers.csv")
@@ -75,7 +75,8 @@ def test_three_weekly_deliveries_become_a_corpus(data, tmp_path, caplog):
     vs.ingest(root, study)
     assert "week2/S1016.zip is left out as truncated" in caplog.text
     found, asked = retakes()
-    assert (asked, found.attrs["absent"]) == ({("S1006", "ITS")}, ["S1016", "S1017"])
+    absent = ["S1016", "S1017"]
+    assert (asked, found.attrs["absent"]) == ({("S1006", "ITS"), *product(absent, texts)}, absent)
 
     # That zip file again, the first week's again, the missing take, and a session in one recording.
     (root / "week2/S1016.zip").write_bytes(whole)

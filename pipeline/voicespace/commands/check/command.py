@@ -141,19 +141,8 @@ def check(options: CheckOptions) -> xr.Dataset:
         output.write(retake_table(result).frame)
         watched = replace(watched, places={"table": [str(output.path)]})
     save_watched(stored, replace(watched, settings={"shown": _record_of(stored)}))
-    return _with_absent_speakers(result, workspace).assign_attrs(
+    return result.assign_attrs(
         output=str(options.output or ""), unchanged=bool(shown and shown["key"] == stored.key)
-    )
-
-
-def _with_absent_speakers(result: xr.Dataset, workspace: Workspace) -> xr.Dataset:
-    """Add the speakers of the speaker table who have sent nothing. Each owes the usual number of takes."""
-    absent = workspace.watched("features").settings.get("absent", [])
-    owed = int((result.good + result.faulty + result.missing).median())
-    counts = {"good": 0, "faulty": 0, "missing": owed, "completeness": 0}
-    everyone = result.get_index("speaker").union(absent)
-    return (
-        result.reindex(speaker=everyone, fill_value=counts).assign_attrs(absent=absent) if absent else result
     )
 
 
@@ -235,7 +224,11 @@ def _build_check(workspace: Workspace, options: CheckOptions, watched: Watched) 
         inputs["speakers"] = workspace.find("speakers")
     if model or takes.is_struck.any():
         inputs["columns"] = workspace.find("columns")
-    key = options.key(copies=copies.key, answers=workspace.decisions.last_row(ANSWERED["check"]))
+    key = options.key(
+        copies=copies.key,
+        answers=workspace.decisions.last_row(ANSWERED["check"]),
+        absent=workspace.watched("features").settings.get("absent", []),
+    )
     compute = partial(_compute_check, features, copies, takes, watched.settings.get("shown"))
     stored = build(workspace, Recipe("check", _VERSION, key, inputs, watched=watched), compute)
     # The log now holds what an earlier release kept in this result.
@@ -256,13 +249,15 @@ def _compute_check(
     limits = Limits(*(job.recipe.options[name] for name in Limits._fields))
     pairs = np.column_stack([copies.read("pair_first"), copies.read("pair_second")])
     takes = judge_takes(takes, limits, features.attrs["sample_rate"], job.notice)
-    takes, rows = list_retakes(takes, find_faults(takes, pairs, limits, job.notice), features, job.workspace)
+    absent = list(job.recipe.options["absent"])
+    findings = find_faults(takes, pairs, limits, job.notice)
+    takes, rows = list_retakes(takes, findings, absent, features, job.workspace)
     rows["new"] = _are_new(rows.id.to_numpy(), shown) & (rows.list == "retake")
     asked = rows[rows.list == "retake"]
     is_missing = asked.reason.str.startswith(MISSING)
     faulty = pd.concat([takes[takes.list == "retake"], asked[(asked.utterance < 0) & ~is_missing]])
     counted = {"good": takes[takes.flag == ""], "faulty": faulty, "missing": asked[is_missing]}
-    speakers = pd.Index(pd.concat([takes.speaker, rows.speaker]).unique()).sort_values()
+    speakers = pd.Index(pd.concat([takes.speaker, rows.speaker]).unique()).union(absent).sort_values()
     counts = {
         name: own.speaker.value_counts().reindex(speakers, fill_value=0) for name, own in counted.items()
     }
@@ -272,11 +267,12 @@ def _compute_check(
         retake_path=asked.file,
         speaker=speakers,
         **counts,
-        completeness=(counts["good"] / sum(counts.values())).fillna(1),
+        completeness=(counts["good"] / sum(counts.values())).fillna(1).mask(speakers.isin(absent), 0),
         take=takes["take"],
         take_flag=takes.flag,
         unused=takes.unused,
     ).assign_attrs(
+        absent=absent,
         languages=describe_languages(takes, job.recipe.inputs["transcripts"]),
         unread=int((~takes.is_compared & takes.support.isna() & takes.used).sum()),
         has_texts=bool((takes.text != "").any()),

@@ -284,6 +284,7 @@ def _speech_rules(takes: pd.DataFrame) -> list[Rule]:
 def _text_rules(takes: pd.DataFrame) -> list[Rule]:
     """Return the rules for takes that are badly cut, another text or another take."""
     is_copy = takes.copy_of != ""
+    is_same_file = (takes.copy_of == takes.stored) & ~takes.is_rivals
     least = np.minimum(checking.SUPPORT_SHARE * takes.support.quantile(0.75), checking.AMPLE_SUPPORT)
     return [
         Rule(takes.ingest_flag.str.startswith(DOUBTFUL), "{ingest_flag}"),
@@ -291,7 +292,8 @@ def _text_rules(takes: pd.DataFrame) -> list[Rule]:
         Rule(takes.is_rivals & is_copy, ANOTHER_TEXT + ": a copy, the same recording as {copy_of}"),
         Rule(takes.is_rivals, ANOTHER_TEXT + ": it sounds like {sounds_like}"),
         Rule(takes.support < least, ANOTHER_TEXT + ': the recogniser heard "{heard}"'),
-        Rule(is_copy & ~takes.is_rivals, "copy: the same recording as {copy_of}"),
+        Rule(is_copy & is_same_file, "copy: it overlaps or repeats another take of this file"),
+        Rule(is_copy & ~is_same_file & ~takes.is_rivals, "copy: the same recording as {copy_of}"),
     ]
 
 

@@ -39,7 +39,7 @@ COLUMNS = [
 
 
 def list_retakes(
-    takes: pd.DataFrame, findings: pd.DataFrame, features: Result, workspace: Workspace
+    takes: pd.DataFrame, findings: pd.DataFrame, awaited: list[str], features: Result, workspace: Workspace
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the takes with their final `flag` and `unused`, and the rows of the retake table.
 
@@ -54,6 +54,7 @@ def list_retakes(
 
     Args:
         findings: The table that `find_faults` returns.
+        awaited: The speakers of the speaker table who have sent nothing.
     """
     takes, findings = apply_answers(takes, findings, workspace)
     is_good = takes.flag == ""
@@ -76,13 +77,18 @@ def list_retakes(
     rows = rows[rows.list != ""].drop_duplicates(["batch", "fault", "list"])
     # An id that ends in `s` is about all of the take's sound, so its answer says nothing of the take's words.
     rows["id"] = rows["take"].map(finding_id).astype("str") + ("-" + rows.fault).replace("-", "s")
-    rows = pd.concat([rows, _add_answers(_find_absent(takes, features), takes, workspace)], ignore_index=True)
+    absent = _add_answers(_find_absent(takes, awaited, features), takes, workspace)
+    rows = pd.concat([rows, absent], ignore_index=True)
     rows = rows[~rows["item"].isin(struck) | (rows.answer != "")]
     rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
     typical = (
         takes[is_good & (takes["item"] != "")].sort_values("cost", kind="stable").drop_duplicates("item")
     )
     rows["model"] = rows["item"].map(pd.Series(typical.index, typical["item"])).fillna(-1)
+    # A changed setup is heard against the same speaker's usual setup.
+    usual = takes[is_good].drop_duplicates("speaker").speaker
+    own = rows.speaker.map(pd.Series(usual.index, usual)).fillna(-1)
+    rows["model"] = rows.model.mask(rows.reason.str.startswith("changed setup"), own)
     rows = rows.rename(columns={"path": "file"}).sort_values(["speaker", "prompt", "file", "start"])
     return takes, rows[[*COLUMNS, "list"]]
 
@@ -103,7 +109,12 @@ def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace
     )
     line = absent.prompt.where(absent.prompt != "", absent.text)
     listed_or_read = {*zip(absent.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
-    verdicts = dict(zip(zip(owed.speaker, owed.text, strict=True), owed.verdict, strict=True))
+    # A retake that was asked for is still asked for after its take has been dropped.
+    requests = workspace.decisions.standing(QUALITY).query("verdict == 'retake'")
+    filed = workspace.as_filed.subjects()
+    requested = filed.history.iloc[filed.find_takes(requests)]
+    verdicts = dict.fromkeys(zip(requested.speaker, requested.prompt, strict=True), "retake")
+    verdicts |= dict(zip(zip(owed.speaker, owed.text, strict=True), owed.verdict, strict=True))
     verdicts |= dict(zip(files, answers.verdict[files.index], strict=True))
     # An earlier release kept only the ids of the rows.
     by_id = dict(zip(answers.wording, answers.verdict, strict=True))
@@ -131,10 +142,11 @@ def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace
     return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
 
 
-def _find_absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
+def _find_absent(takes: pd.DataFrame, awaited: list[str], features: Result) -> pd.DataFrame:
     """Return a row for each file that `ingest` could not use, and for each take that is missing.
 
-    A take is missing if its speaker is expected to have read a line that other speakers have read.
+    A take is missing if its speaker is expected to have read a line that other speakers have read. The
+    `awaited` speakers have sent nothing, and are expected to read the lines that most speakers have read.
 
     An unusable file is not listed if it has no speaker, a person dropped it, or its speaker has another take
     of its prompt. Prompts with no text whose readers say different things are never missing. Each row has a
@@ -162,8 +174,14 @@ def _find_absent(takes: pd.DataFrame, features: Result) -> pd.DataFrame:
     (item, items) = read["item"].factorize(sort=True)
     who, what = missing_takes(speaker, item)
     missing = pd.DataFrame({"speaker": speakers[who], "item": items[what], "path": ""})
-    readers = missing["item"].map(script.groupby("item").speaker.nunique())
-    missing["reason"] = [f"{MISSING}: {count:,} other speakers have read it" for count in readers]
+    readers = script.groupby("item").speaker.nunique()
+    missing["reason"] = [f"{MISSING}: {n:,} other speakers have read it" for n in readers[missing["item"]]]
+    # While most of the table's speakers have yet to start, their rows would swamp the list.
+    present = takes.speaker.nunique()
+    usual = readers.index[(2 * readers > present) & (len(awaited) < present)]
+    owed = pd.MultiIndex.from_product([awaited, usual], names=["speaker", "item"]).to_frame().astype("str")
+    owed = owed.assign(path="", reason=f"{MISSING}: nothing has come from this speaker")
+    missing = pd.concat([missing, owed], ignore_index=True)
     lines = takes.drop_duplicates("item").set_index("item")
     prompts = lines.prompt.where(lines.prompt == lines.index, "")
     rows = pd.concat([left, missing.assign(prompt=missing["item"].map(prompts))], ignore_index=True)

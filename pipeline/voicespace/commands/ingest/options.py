@@ -194,7 +194,9 @@ def fill_from_last_run(options: IngestOptions, workspace: Workspace, earlier: Wa
         inherited[name] = [*value, *given] if name in _GLOBS else value
         words += [field.label, *map(str, listed(value))]
     if words:
-        log.warning("As before: %s. --reset forgets earlier options and corrections.", shlex.join(words))
+        log.warning(
+            "As before: %s. --reset forgets earlier options, merges, moves and drops.", shlex.join(words)
+        )
     return replace(options, **inherited)
 
 
