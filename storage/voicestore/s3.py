@@ -10,6 +10,7 @@ import random
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ import botocore.exceptions
 from aiobotocore.session import AioSession
 from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
-from fsspec.asyn import sync_wrapper
+from fsspec.asyn import sync, sync_wrapper
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 from upath.implementations.cloud import S3Path
 
@@ -124,6 +125,15 @@ class ObjectStore(S3FileSystem):  # type: ignore[misc]
                 snapshots.refresh()
         return answer
 
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> Any:
+        """Return an object's bytes. Those in the snapshot need not wait for the busy event loop."""
+        if (snapshot := snapshots.current.get()) and start is None and end is None:
+            for listing in snapshot.listings_over(path)[:1]:
+                entry = listing.entries.get(path.partition("/")[2])
+                if entry and (data := snapshot.contents.get((path, entry.ETag))):
+                    return data
+        return sync(self.loop, self._cat_file, path, start, end)
+
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return an object's bytes, from the snapshot if it has that version."""
         snapshot = snapshots.current.get()
@@ -219,10 +229,9 @@ async def _finish_uploads(snapshot: Snapshot, paths: list[str]) -> None:
 
 def _parse_time(text: Any) -> datetime:
     """Parse a time in an answer. botocore's own parser takes most of the time of a listing."""
-    try:
-        return datetime.fromisoformat(text)
-    except (TypeError, ValueError):
-        return parse_timestamp(text)  # type: ignore[no-any-return]
+    with suppress(TypeError, ValueError):
+        return (parsedate_to_datetime if str(text).endswith("GMT") else datetime.fromisoformat)(text)
+    return parse_timestamp(text)  # type: ignore[no-any-return]
 
 
 class ObjectPath(S3Path):

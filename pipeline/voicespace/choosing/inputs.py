@@ -550,7 +550,7 @@ def gather(
     `compares` speakers, no metric is read or needed.
     """
     path = source if is_path(source) else None
-    workspace = None if path is None else workspace_at(path) if own else Workspace.open(path)
+    workspace = None if path is None else workspace_at(path) if own else Workspace.open(path, ahead=True)
     own = {name: without_removed(metric, workspace) for name, metric in own.items()} if workspace else own
     corpus = Corpus.open(workspace) if workspace and workspace.pointed("features") else None
     features = corpus.features if corpus else None

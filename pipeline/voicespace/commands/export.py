@@ -167,7 +167,7 @@ def export(options: ExportOptions) -> pd.DataFrame:
            speakers  utterances
         0         8          47
     """
-    workspace = Workspace.open(options.workspace)
+    workspace = Workspace.open(options.workspace, ahead=True)
     output = locate(options.output)
     name = _stored_name(workspace, options.result) if options.result else None
     if not workspace.pointed("features"):

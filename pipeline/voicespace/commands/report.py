@@ -86,7 +86,7 @@ def report(options: ReportOptions) -> str:
         >>> vs.report("study", output="report.html", audio=False)
         '.../report.html'
     """
-    workspace = Workspace.open(options.workspace)
+    workspace = Workspace.open(options.workspace, ahead=True)
     page = workspace.root / "report.html" if options.output is None else locate(options.output)
     writer = Writer(workspace, force=options.force)
     writer.check(page)

@@ -43,7 +43,7 @@ def status(options: StatusOptions) -> pd.DataFrame:
         >>> vs.status("study").set_index("name").state["features"]
         'current'
     """
-    workspace = Workspace.open(options.workspace)
+    workspace = Workspace.open(options.workspace, ahead=True)
     rows: list[tuple[str, str, str, str]] = []
     corpus = None
     if workspace.state("features").word == "current":

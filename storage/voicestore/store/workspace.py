@@ -34,7 +34,7 @@ from voicestore.store.decisions import Decisions
 from voicestore.store.drafts import Draft
 from voicestore.store.filing import Correcting, Refiled, subjects_of
 from voicestore.store.migration import earlier_decisions
-from voicestore.store.results import ROOT, Result, damaged, digest
+from voicestore.store.results import BUNDLE, ROOT, Result, damaged, digest
 from voicestore.store.schema import MADE_BY, SCHEMA
 from voicestore.store.subjects import Subjects, read_arrivals, record_arrivals
 from voicestore.store.utterances import column, speaker_keys, take_ids
@@ -53,6 +53,7 @@ _INPUT_WORDS = {"features": "the corpus", "speakers": "the speaker table"}
 # The first format that has a log of decisions.
 _FIRST_FORMAT_WITH_LOG = 4
 _STORE = re.compile(r"([a-z]+-[0-9a-f]{16})(\.\d+)?(\.zarr)?")
+_COMMON_POINTER = re.compile(r"(distances%2F)?[a-z]+\.json")
 _OWN_FILE = re.compile(r"(.*/)?zarr\.json(\.bundle)?|.+/c(/\d+)*|.+\.(part|partial)")
 # File systems allow 255 bytes.
 _LONGEST_NAME = 250
@@ -131,12 +132,34 @@ class Workspace:
         return shlex.quote(str(self))
 
     @classmethod
-    def open(cls, path: PathLike) -> "Workspace":
-        """Open an existing workspace, or raise `InputError` if the path is not one."""
+    def open(cls, path: PathLike, *, ahead: bool = False) -> "Workspace":
+        """Open an existing workspace, or raise `InputError` if the path is not one.
+
+        `ahead` downloads a remote workspace's metadata at once, for a command that reads many results.
+        """
         root = locate(path)
         if not (root / MARKER).is_file():
             raise InputError(f"{path} is not a voicespace workspace. Make one with `voicespace ingest`.")
-        return cls(root)
+        workspace = cls(root)
+        if ahead and not is_local(root):
+            workspace._prefetch_metadata()
+        return workspace
+
+    def _prefetch_metadata(self) -> None:
+        """Download in two rounds the small files that most commands would read one after another.
+
+        Results that a user names, such as selections, are left out, because there may be many.
+        """
+        files = [name for name in walk(self.root / "current") if _COMMON_POINTER.fullmatch(name)]
+        prefetch(self.root / "current", files)
+        wanted = [MARKER, "watched/arrivals.parquet"]
+        for file in files:
+            with suppress(DamagedResult, FileNotFoundError):
+                store = _read_pointer(self.root / "current" / file).store.removesuffix(".zarr")
+                wanted += [f"results/{store}.zarr/{ROOT}", f"watched/{store}.parquet"]
+                if store.startswith(("features", "measures", "speakers", "check")):
+                    wanted.append(f"results/{store}.zarr/{BUNDLE}")
+        prefetch(self.root, wanted)
 
     @classmethod
     def create(cls, path: PathLike) -> "Workspace":

@@ -8,9 +8,8 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from socketserver import TCPServer
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from botocore.auth import S3SigV4Auth
@@ -108,57 +107,94 @@ def no_fault(method, key):
     return None
 
 
-class _Forwarder(BaseHTTPRequestHandler):
-    """Passes a request on to the store, unless the server's `fault` gives a status, or "cut" to hang up."""
+def _read_head(stream):
+    """Return the first line of an HTTP message, and its headers by lower-case name."""
+    first = stream.readline().decode("latin-1")
+    headers = {}
+    while line := stream.readline().decode("latin-1").strip():
+        name, _, value = line.partition(":")
+        headers[name.lower()] = value.strip()
+    return first, headers
 
-    protocol_version = "HTTP/1.1"
+
+def _read_body(stream, headers):
+    """Return the body of an HTTP message. The headers of a chunked body are changed to give its length."""
+    if not headers.pop("transfer-encoding", None):
+        body = stream.read(length := int(headers.get("content-length", 0)))
+        assert len(body) == length
+        return body
+    chunks = []
+    while length := int(stream.readline(), 16):
+        chunks.append(stream.read(length + 2)[:-2])
+    stream.readline()
+    headers["content-length"] = sum(map(len, chunks))
+    return b"".join(chunks)
+
+
+def _message(first, headers, body=b""):
+    lines = (
+        f"{name}: {value}\r\n" for name, value in headers.items() if name not in ("connection", "expect")
+    )
+    return f"{first}{''.join(lines)}\r\n".encode("latin-1") + body
+
+
+class _Forwarder(StreamRequestHandler):
+    """Passes requests on to the store, unless the server's `fault` gives a status, or "cut" to hang up.
+
+    The parsers of `http` are not used, because they would take the cores from the command that is timed.
+    """
+
     disable_nagle_algorithm = True
-
-    def forward(self):
-        url = urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
-        method = "LIST" if "list-type" in query else self.command
-        key = query.get("prefix", unquote(url.path).partition("/bucket/")[2])
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((method, key))
-        if (status := self.server.fault(method, key)) == "cut":
-            self.close_connection = True
-            return
-        time.sleep(self.server.delay)
-        headers, data = {"Content-Length": "0"}, b""
-        if not status:
-            sent = {name: value for name, value in self.headers.items() if name != "Expect"}
-            self.store.request(self.command, self.path, body, sent)
-            answer = self.store.getresponse()
-            status, headers, data = answer.status, dict(answer.getheaders()), answer.read()
-            if headers.pop("Transfer-Encoding", None):
-                headers["Content-Length"] = str(len(data))
-        self.send_response_only(status)
-        for name, value in headers.items():
-            if name.lower() != "connection":
-                self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(data)
+    store = None
 
     def handle(self):
-        with closing(HTTPConnection(self.server.store)) as self.store:
-            super().handle()
+        with ExitStack() as self.connection_to_store:
+            while self.forward(*_read_head(self.rfile)):
+                pass
 
-    def handle_expect_100(self):
-        """A client that waits for leave to send its body pays the delay twice."""
+    def forward(self, line, headers):
+        """Answer one request, and return whether the connection stays open."""
+        if not line:
+            return False
+        method, target, _ = line.split()
+        url = urlsplit(target)
+        query = dict(parse_qsl(url.query))
+        method = "LIST" if "list-type" in query else method
+        key = query.get("prefix", unquote(url.path).partition("/bucket/")[2])
+        if "expect" in headers:
+            # A client that waits for leave to send its body pays the delay twice.
+            time.sleep(self.server.delay)
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = _read_body(self.rfile, headers)
+        self.server.requests.append((method, key))
+        if (status := self.server.fault(method, key)) == "cut":
+            return False
         time.sleep(self.server.delay)
-        return super().handle_expect_100()
+        if status:
+            self.wfile.write(_message(f"HTTP/1.1 {status} Fault\r\n", {"content-length": 0}))
+        else:
+            self.wfile.write(self.ask_store(method, _message(line, headers, body)))
+        return headers.get("connection") != "close"
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+    def ask_store(self, method, request):
+        """Send a request to the store, and return its answer."""
+        if not self.store:
+            self.store = self.connection_to_store.enter_context(socket.create_connection(self.server.store))
+            self.store.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            self.answers = self.connection_to_store.enter_context(self.store.makefile("rb"))
+        self.store.sendall(request)
+        line, headers = _read_head(self.answers)
+        assert line
+        body = b"" if method == "HEAD" else _read_body(self.answers, headers)
+        if headers.get("connection") == "close":
+            self.connection_to_store.close()
+            self.store = None
+        return _message(line, headers, body)
 
 
-class _Proxy(ThreadingHTTPServer):
+class _Proxy(ThreadingTCPServer):
     request_queue_size = 128
-
-    def server_bind(self):
-        """Bind without looking up the host's name."""
-        TCPServer.server_bind(self)
-        self.server_port = self.server_address[1]
+    daemon_threads = True
 
     def handle_error(self, request, client_address):
         """A client may hang up at any time."""
@@ -171,7 +207,9 @@ def proxy(endpoint, delay=0, host="127.0.0.1"):
     Each request waits for `delay` seconds. A client reaches the server through its `environment`.
     """
     with _Proxy((host, 0), _Forwarder) as server:
-        server.store, server.requests, server.fault = urlsplit(endpoint).netloc, [], no_fault
+        server.store = urlsplit(endpoint).hostname, urlsplit(endpoint).port
+        server.server_port = server.server_address[1]
+        server.requests, server.fault = [], no_fault
         server.delay = delay
         server.environment = s3_environment(f"http://{host}:{server.server_port}")
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import soxr
@@ -12,6 +13,7 @@ import voicespace as vs
 from tests.models import tiny_onnx
 from tests.support import assert_same_bits
 from voicespace.commands.ingest import remote
+from voicespace.commands.ingest.audio import downloaded
 from voicespace.data.models import Pretrained, x_vector
 from voicestore import s3, snapshots
 from voicestore.errors import AccessRefused, StoreError
@@ -19,6 +21,7 @@ from voicestore.files import fetch, locate, map_files, stamps, walk
 from voicestore.inputs import audio
 from voicestore.outputs.writer import Writer
 from voicestore.store import locks
+from voicestore.store.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 
@@ -132,6 +135,25 @@ def test_a_rerun_downloads_no_chunk_of_a_result(home, proxy, small):
     # A damaged bundle is only a lost shortcut.
     (bundle := locate(expected.attrs["path"]) / "zarr.json.bundle").write_bytes(fetch(bundle)[:-1])
     assert_same_bits(vs.audit(home / "study"), expected)
+
+
+def test_opening_a_workspace_downloads_all_that_the_state_of_a_result_needs(home, proxy, small):
+    vs.ingest(small, home / "study")
+    with snapshots.remembering():
+        workspace = Workspace.open(home / "study", ahead=True)
+        proxy.requests.clear()
+        assert workspace.state("measures").word == "current"
+        assert not proxy.requests
+
+
+def test_a_missing_file_does_not_stop_the_downloads_beside_it(home, small):
+    names = [name for name in walk(locate(small)) if name.endswith(".wav")]
+    corpus = upload(small, home / "corpus")
+    (corpus / names[0]).unlink()
+    with downloaded(pd.DataFrame({"path": [f"{corpus}/{name}" for name in names]})) as (takes, _):
+        missing, *copies = map(locate, takes.path)
+        assert not missing.exists()
+        assert list(map(fetch, copies)) == [(small / name).read_bytes() for name in names[1:]]
 
 
 def test_a_result_is_not_committed_if_a_background_upload_fails(home, proxy, small):

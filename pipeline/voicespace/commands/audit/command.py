@@ -149,7 +149,7 @@ def audit(options: AuditOptions) -> xr.Dataset:
         >>> int(found.copy_flagged.sum())
         0
     """
-    workspace = Workspace.open(options.workspace)
+    workspace = Workspace.open(options.workspace, ahead=True)
     corpus = Corpus.open(workspace)
     features = corpus.features
     writer = Writer(workspace, [options.embeddings], options.force)

@@ -119,7 +119,7 @@ def check(options: CheckOptions) -> xr.Dataset:
         >>> found.sizes["speaker"], "retake_reason" in found
         (36, True)
     """
-    workspace = Workspace.open(options.workspace)
+    workspace = Workspace.open(options.workspace, ahead=True)
     workspace.require("features")
     last = workspace.state("check").intact
     if last:

@@ -162,7 +162,7 @@ def distances(options: DistancesOptions) -> xr.Dataset:
         >>> vs.distances("study", metrics="voice").distance.shape
         (1, 36, 36)
     """
-    store = Workspace.open(options.workspace)
+    store = Workspace.open(options.workspace, ahead=True)
     results = _build_metrics(store, options)
     for name in BUILT_IN_METRICS if options.published else ():
         if name not in PUBLISHED and store.forget(f"distances/{name}"):

@@ -25,7 +25,16 @@ from voicespace.engine.building import batches
 from voicestore import snapshots
 from voicestore.archives import BadMember
 from voicestore.errors import StaleResult
-from voicestore.files import content_hash, locate, map_files, open_bytes, stamps, write_plainly, zip_members
+from voicestore.files import (
+    REQUESTS_AT_ONCE,
+    content_hash,
+    locate,
+    map_files,
+    open_bytes,
+    stamps,
+    write_plainly,
+    zip_members,
+)
 from voicestore.inputs import audio
 from voicestore.inputs.audio import BadAudio, Raw, Recording, file_of, path_of
 from voicestore.inputs.corpus import Listing
@@ -191,7 +200,13 @@ def downloaded(takes: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, st
                 else:
                     place.fs.get_file(place.path, copies[name])
 
-        map_files(download, names, names[0])
+        # One call needs no threads, but stops at a missing file. The files are then downloaded singly.
+        done = set()
+        with suppress(FileNotFoundError):
+            if plain := [name for name in names if name.startswith("s3://") and name not in members]:
+                locate(plain[0]).fs.get(plain, [copies[name] for name in plain], batch_size=REQUESTS_AT_ONCE)
+                done = set(plain)
+        map_files(download, [name for name in names if name not in done], names[0])
         places = map(file_of, takes.path.tolist())
         yield takes.assign(path=[path_of(copies.get(file, file), cell) for file, cell in places]), copies
 

@@ -146,7 +146,7 @@ def run_on_threads(calls: Sequence[Callable[[], T]], keep: Callable[[int, T], No
         _thread_pools().limit(limits=1)
         snapshots.current.set(snapshot)
 
-    most = max(threads, cores() * (2 if snapshot and snapshot.listings else 1))
+    most = max(threads, cores() * (2 if snapshot and (snapshot.roots or snapshot.listings) else 1))
     with ThreadPool(min(len(calls), most), prepare_thread) as pool:
         try:
             for finished in pool.imap_unordered(lambda k: (k, calls[k]()), range(len(calls))):

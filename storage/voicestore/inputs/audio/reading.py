@@ -12,7 +12,7 @@ import sys
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -25,7 +25,7 @@ import xxhash
 
 from voicestore.archives import IN_ZIP, BadMember
 from voicestore.errors import StoreError
-from voicestore.files import REQUESTS_AT_ONCE, locate, map_files, open_bytes, zip_members
+from voicestore.files import REQUESTS_AT_ONCE, locate, open_bytes, zip_members
 from voicestore.inputs.audio.decoders import Sound, is_headerless, open_decoder
 from voicestore.inputs.audio.formats import (
     MAX_SECONDS,
@@ -330,18 +330,15 @@ def _by_file(
 
 def _download_ahead(names: Sequence[str], most_bytes: int) -> Iterator[bytes | None]:
     """Yield the bytes of each small remote file, and None for the others. Many are downloaded at once."""
-
-    def download(name: str) -> bytes | None:
-        if "://" in name and len(names) > 1 and not IN_ZIP.search(name):
-            place = locate(name)
-            # A range spares a request for the size. After a failure, `open_file` tries again and says why.
-            with suppress(FileNotFoundError, StoreError):
-                data = bytes(place.fs.cat_file(place.path, 0, most_bytes + 1))
-                return data if len(data) <= most_bytes else None
-        return None
-
     for first in range(0, len(names), REQUESTS_AT_ONCE):
-        yield from map_files(download, names[first : first + REQUESTS_AT_ONCE], names[first])
+        batch = names[first : first + REQUESTS_AT_ONCE]
+        found = {}
+        if remote := [name for name in batch if "://" in name and len(names) > 1 and not IN_ZIP.search(name)]:
+            # A range spares a request for the size. After a failure, `open_file` tries again and says why.
+            answers = locate(remote[0]).fs.cat_ranges(remote, 0, most_bytes + 1, on_error="return")
+            found = dict(zip(remote, answers, strict=True))
+        for data in map(found.get, batch):
+            yield data if isinstance(data, bytes) and len(data) <= most_bytes else None
 
 
 def _fill_spans(spans: list["_Span"], sound: Sound, position: int) -> _Results[list[Recording]]:
