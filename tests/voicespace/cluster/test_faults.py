@@ -43,7 +43,9 @@ def test_the_client_killed_in_each_stage(study_file, assert_undisturbed):
         expected = [["features", "waiting"], ["measures", "waiting"]] * (kind == "labels") + [
             [kind, "unfinished"]
         ]
-        assert states[states.state != "current"][["name", "state"]].values.tolist() == expected
+        # The metrics are computed together, so several distances may be unfinished.
+        not_current = states[states.state != "current"][["name", "state"]].drop_duplicates()
+        assert not_current.values.tolist() == expected
     cli("run", study_file)
     assert_undisturbed(work)
     assert not list(work.glob("scratch/*")) + list(work.glob("results/**/*.partial"))

@@ -34,24 +34,25 @@ assert "distributed" not in sys.modules
 @pytest.mark.slow
 def test_many_tasks_go_to_workers_a_few_at_a_time_and_each_runs_once(monkeypatch, tmp_path):
     monkeypatch.setattr("dask.system.CPU_COUNT", 2)
-    ahead = []
+    ahead = {}
 
     def task(number):
         (tmp_path / str(number)).touch(exist_ok=False)
         return number, os.getpid()
 
-    class Calls(list):
-        def __getitem__(self, number):
-            ahead.append(number - len(list(tmp_path.iterdir())))
-            return super().__getitem__(number)
+    class Call(int):
+        def __reduce__(self):
+            """A call is pickled as it is sent."""
+            ahead.setdefault(self, self - len(list(tmp_path.iterdir())))
+            return partial, (task, int(self))
 
     with vs.connect():
-        numbers, places = zip(*cluster.run("", Calls(partial(task, k) for k in range(200))), strict=True)
+        numbers, places = zip(*cluster.run("", list(map(Call, range(200)))), strict=True)
         assert cluster.run("", [os.getpid]) != [os.getpid()]
     assert numbers == tuple(range(200))
     assert os.getpid() not in places
     assert len(ahead) == 200
-    assert max(ahead) < 16
+    assert max(ahead.values()) < 16
 
 
 def test_an_error_stops_the_tasks_that_have_not_begun():
