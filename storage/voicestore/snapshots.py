@@ -104,7 +104,9 @@ class Snapshot:
     def keep(self, path: str, etag: str, data: bytes) -> None:
         """Keep an object's contents unless they are large, and discard the oldest to make room."""
         with self._contents_lock:
-            if len(data) <= self.largest_object and (path, etag) not in self.contents:
+            # A write replaces what was kept, even if the store has given it the same ETag.
+            self._bytes -= len(self.contents.pop((path, etag), b""))
+            if len(data) <= self.largest_object:
                 self.contents[path, etag] = data
                 self._bytes += len(data)
             while self._bytes > self.most_bytes:

@@ -28,6 +28,8 @@ CASES = {
             "min_duration": 1,
             "max_duration": 9,
             "min_bandwidth": 99,
+            "min_margin": 0.1,
+            "max_margin": 5,
         },
     ),
     "distances": (
