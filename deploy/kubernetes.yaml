@@ -11,7 +11,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: voicespace:0.5.0
+          image: voicespace:0.5.1
           args: [dask, scheduler]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
@@ -30,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: voicespace:0.5.0
+          image: voicespace:0.5.1
           # Without --memory-limit, Dask would divide the pod's memory by the node's cores.
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 2GiB, --no-dashboard]
           resources:
@@ -64,7 +64,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: study
-          image: voicespace:0.5.0
+          image: voicespace:0.5.1
           args: [voicespace, run, study.toml, --scheduler, "tcp://voicespace-scheduler:8786", --worker-timeout, "600"]
           volumeMounts: [{name: data, mountPath: /data}]
       volumes: [{name: data, persistentVolumeClaim: {claimName: voicespace-data}}]

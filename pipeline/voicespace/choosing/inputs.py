@@ -40,8 +40,6 @@ from voicestore.inputs.embeddings import LabelledRows, check_count, check_square
 from voicestore.inputs.speakers import join_speakers, speaker_dataset
 from voicestore.outputs.writer import Writer
 from voicestore.store import schema
-from voicestore.store.decisions import REMOVAL
-from voicestore.store.people import id_hash
 from voicestore.store.results import Result, digest
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import MARKER, Workspace, can_be_workspace
@@ -127,12 +125,13 @@ def without_removed(metric: PoolMetric, workspace: Workspace) -> PoolMetric:
 
     A removed id is kept if it is in the corpus again.
     """
-    if not (hashes := set(" ".join(workspace.decisions.standing(REMOVAL).text).split())):
+    decisions = workspace.decisions
+    if not decisions.removed_ids:
         return metric
     assert isinstance(metric.distances, MatrixDistances | Vectors)
     in_corpus = workspace.subjects().ids
     values = metric.distances.values
-    rows = [k for k, name in enumerate(metric.speakers) if id_hash(name) not in hashes or in_corpus(name)]
+    rows = [k for k, name in enumerate(metric.speakers) if not decisions.was_removed(name) or in_corpus(name)]
     is_vectors = isinstance(metric.distances, Vectors)
     distances = Vectors(values[rows]) if is_vectors else MatrixDistances(values[np.ix_(rows, rows)])
     return replace(metric, speakers=[metric.speakers[k] for k in rows], distances=distances)

@@ -38,12 +38,14 @@ class Quota(NamedTuple):
     least: int
     most: int | None
 
+    def __str__(self) -> str:
+        amount = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
+        return f"{amount} with {self.column} {self.value}"
+
     def rule(self, table: pd.DataFrame) -> tuple[str, Column]:
         """Return the quota's description for messages, and its bounds on the speakers of `table`."""
         inside = holders("--quota", table[self.column], self.value)
-        amount = f"at least {self.least}" if self.most is None else f"{self.least} to {self.most}"
-        words = f"{amount} with {self.column} {self.value} (the pool has {inside.sum()})"
-        return words, quota(inside, self.least, self.most)
+        return f"{self} (the pool has {inside.sum()})", quota(inside, self.least, self.most)
 
 
 @dataclass(frozen=True)

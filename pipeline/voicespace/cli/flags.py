@@ -62,7 +62,7 @@ def grouped_flags(name: str) -> dict[str, Sequence[Option]]:
     remaining = {option.name: option for option in flags_of(name)}
     groups: dict[str, Sequence[Option]] = {}
     for heading, names in _HEADINGS.get(name, {}).items():
-        groups[heading] = [remaining.pop(each) for each in names.split() if each in remaining]
+        groups[heading] = [remaining.pop(each) for each in names.split()]
     groups["Rarely needed" if groups else "Options"] = list(remaining.values())
     groups["Where to compute"] = WHERE if commands.COMMANDS[name].computes else ()
     groups["Printing"] = HOW
@@ -75,8 +75,9 @@ def build_command(name: str) -> Any:
     It also has the flags for printing and, if the command computes, for the cluster. It exits with the
     summary's status. On a terminal, `clean` and `forget` ask before they remove anything.
     """
-    own = flags_of(name)
-    where = WHERE if commands.COMMANDS[name].computes else ()
+    groups = grouped_flags(name)
+    where = groups["Where to compute"]
+    own = [option for options in groups.values() if options not in (where, HOW) for option in options]
 
     def perform(**words: Any) -> None:
         cluster = _given_values(where, words)
@@ -91,14 +92,16 @@ def build_command(name: str) -> Any:
         ):
             result = _INTERACTIVE.get(name, commands.function(name))(**options)
             workspace = next((words[o.name] for o in own if o.flag and o.flag.metavar == "WORKSPACE"), None)
+            if name == "run":
+                from voicespace.commands.run import read_study
+
+                workspace = read_study(options["study"]).workspace
             summary = commands.summariser(name)(result)
             printer.show(summary, workspace)
         if summary.status:
             raise typer.Exit(summary.status)
 
-    parameters = [
-        _parameter(option, heading) for heading, options in grouped_flags(name).items() for option in options
-    ]
+    parameters = [_parameter(option, heading) for heading, options in groups.items() for option in options]
     vars(perform)["__signature__"] = inspect.Signature(parameters)
     perform.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)

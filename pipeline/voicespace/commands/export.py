@@ -20,6 +20,7 @@ from upath import UPath
 from voicespace.acoustics.speech import NOT_SPEECH, PEAK_DBFS, trim_and_level
 from voicespace.choosing.attributes import rows_matching
 from voicespace.choosing.options import Conditions
+from voicespace.choosing.rules import Quota
 from voicespace.data.corpus import Corpus
 from voicespace.data.personal import Columns, header_words, speaker_headers, withheld_columns
 from voicespace.data.standing import NEW_TEXT, OTHER_TEXT, REPEATED, TWIN, Standing, standing_names
@@ -35,6 +36,7 @@ from voicespace.engine.options import (
     option,
     suggestion,
 )
+from voicespace.reporting.base import stored_quotas
 from voicestore.errors import InputError, count_of, some
 from voicestore.files import is_local, locate, walk, zip_members
 from voicestore.inputs import audio
@@ -126,11 +128,13 @@ class ExportOptions(Options):
             raise InputError(
                 "--audio-format, --sample-rate, --trim and --level describe copied audio. Add --copy."
             )
-        if self.format == "ljspeech" and (not self.copy or self.audio_format == "flac"):
-            raise InputError("--format ljspeech needs its own WAV files. Give --copy, and no --audio-format.")
+        if FORMATS[self.format].is_for_voice and (not self.copy or self.audio_format == "flac"):
+            raise InputError(
+                f"--format {self.format} needs its own WAV files. Give --copy, and no --audio-format."
+            )
 
 
-class AudioFormat(NamedTuple):
+class CopySettings(NamedTuple):
     """How audio is copied. Without a `rate`, each copy keeps its own. `trim` and `level` are the options."""
 
     folder: str
@@ -189,8 +193,8 @@ def export(options: ExportOptions) -> pd.DataFrame:
     if options.where:
         takes = filter_takes(corpus, takes, list(options.where))
     panel_folders, listed_panels = _plan_folders(result, takes.panel)
-    if options.format == "ljspeech":
-        takes = _leave_out_textless(takes)
+    if layout.is_for_voice:
+        takes = _leave_out_textless(takes, options.format)
         # A list can name only the audio of its own folder, so a fold gets no list to train on.
         listed_panels = {own_folder: [panel] for panel, own_folder in panel_folders.items()}
     kept = takes[takes.left_out == ""]
@@ -211,22 +215,22 @@ def export(options: ExportOptions) -> pd.DataFrame:
     withheld = withheld_columns(corpus, [corpus.speaker_table], results, options.columns)
     manifest = manifest_of(corpus, kept, withheld)
 
-    sound = AudioFormat(
+    settings = CopySettings(
         layout.folder, options.audio_format or layout.audio, options.sample_rate, options.trim, options.level
     )
     if options.copy:
-        sound = common_encoding(kept, features, sound, needs_16_bits=layout.audio == "wav")
+        settings = common_settings(kept, features, settings, needs_16_bits=layout.audio == "wav")
     with lock_export(output, workspace):
-        contents = digest([manifest.digest(), list(listed_panels), options.copy and sound])
+        contents = digest([manifest.digest(), list(listed_panels), options.copy and settings])
         folder = ExportFolder(output, writer, contents)
         outdated = folder.outdated(
             listed_panels, layout, exports.extra_file_names(panel_folders.values()) if options.copy else ()
         )
         record = writer.remember(output)
         if options.copy:
-            located, unused = copy_audio(kept, features, folder, sound)
+            located, unused = copy_audio(kept, features, folder, settings)
         else:
-            located, unused = refer_to_audio(kept, features, folder, sound, layout.reads)
+            located, unused = refer_to_audio(kept, features, folder, settings, layout.reads)
         manifest = replace(manifest, takes=located, has_channels=bool((located.channels > 1).any()))
         notes = list(layout.notes(manifest))
 
@@ -234,7 +238,9 @@ def export(options: ExportOptions) -> pd.DataFrame:
         if options.copy:
             method = _describe_method(result) | _describe_filter(list(options.where), withheld)
             left_out = _count_left_out(corpus, takes, result, withheld)
-            delivery = replace(delivery, sheet={"audio": str(sound), "method": method, "left_out": left_out})
+            delivery = replace(
+                delivery, sheet={"audio": str(settings), "method": method, "left_out": left_out}
+            )
         delivery.save(record)
         written = folder.write(
             delivery.files(folder), located.file[located.file != ""].tolist(), [*outdated, *unused]
@@ -357,11 +363,13 @@ def filter_takes(corpus: Corpus, takes: pd.DataFrame, conditions: Sequence[str])
     return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & ~is_wanted, _FILTERED))
 
 
-def _leave_out_textless(takes: pd.DataFrame) -> pd.DataFrame:
+def _leave_out_textless(takes: pd.DataFrame, format_name: str) -> pd.DataFrame:
     """Return the takes with `left_out` set for those without a text. Raise `InputError` if none has one."""
     is_blank = takes.text.str.strip(" |") == ""
     if is_blank.all():
-        raise InputError("--format ljspeech needs the takes' texts. Give them to `ingest` with --prompts.")
+        raise InputError(
+            f"--format {format_name} needs the takes' texts. Give them to `ingest` with --prompts."
+        )
     return takes.assign(left_out=takes.left_out.mask((takes.left_out == "") & is_blank, "no text"))
 
 
@@ -409,9 +417,9 @@ def manifest_of(corpus: Corpus, takes: pd.DataFrame, withheld: Collection[str]) 
     return Manifest(takes, own, speakers)
 
 
-def common_encoding(
-    takes: pd.DataFrame, features: Result, asked: AudioFormat, *, needs_16_bits: bool
-) -> AudioFormat:
+def common_settings(
+    takes: pd.DataFrame, features: Result, asked: CopySettings, *, needs_16_bits: bool
+) -> CopySettings:
     """Choose one sample rate and bit depth for the copies of all these takes.
 
     The default rate is the highest that nearly all takes reach. The depth is 24 bits if every take has that
@@ -431,7 +439,7 @@ def refer_to_audio(
     takes: pd.DataFrame,
     features: Result,
     folder: ExportFolder,
-    encoding: AudioFormat,
+    settings: CopySettings,
     reads: Collection[Access],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Point the takes at their original files, and copy only those that the format cannot read.
@@ -461,16 +469,16 @@ def refer_to_audio(
         file="",
     )
     is_zipped = among(takes.path, zip_members(takes.path.tolist()))
-    copies, unused = copy_audio(takes[is_zipped | ~takes.access.isin(reads)], features, folder, encoding)
+    copies, unused = copy_audio(takes[is_zipped | ~takes.access.isin(reads)], features, folder, settings)
     return pd.concat([takes.drop(copies.index), copies]).sort_index(), unused
 
 
 def copy_audio(
-    takes: pd.DataFrame, features: Result, folder: ExportFolder, encoding: AudioFormat
+    takes: pd.DataFrame, features: Result, folder: ExportFolder, settings: CopySettings
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write each take as a mono file in its `folder`, unless an earlier export has.
 
-    The file is `FOLDER/ID.SUFFIX`, with the id made safe as a name. A take keeps its rate if `encoding` has
+    The file is `FOLDER/ID.SUFFIX`, with the id made safe as a name. A take keeps its rate if `settings` has
     none.
 
     Returns:
@@ -479,13 +487,13 @@ def copy_audio(
     """
     # Loaders pass over a name that starts with a dot.
     stems = portable(plain(each)[-_LONGEST_NAME:].lstrip(".") or "take" for each in takes.id.tolist())
-    names = f"{encoding.folder}/" + pd.Series(stems, takes.index, "str") + f".{encoding.suffix}"
+    names = f"{settings.folder}/" + pd.Series(stems, takes.index, "str") + f".{settings.suffix}"
     takes = takes.assign(
         file=(takes.folder + "/" + names).str.lstrip("/"),
-        rate=encoding.rate or takes.rate,
+        rate=settings.rate or takes.rate,
         recording=takes.id,
     )
-    found, unused = _write_missing(takes, raw_of(features), folder, encoding)
+    found, unused = _write_missing(takes, raw_of(features), folder, settings)
     return takes.assign(
         path=f"{folder.root}/" + takes.file,
         channel=0,
@@ -494,13 +502,13 @@ def copy_audio(
         duration=found.samples / takes.rate,
         channels=1,
         samples=found.samples,
-        access="wav" if (encoding.suffix, encoding.bits) == ("wav", 16) else "libsndfile",
+        access="wav" if (settings.suffix, settings.bits) == ("wav", 16) else "libsndfile",
         checksum=found.checksum,
     ), unused
 
 
 def _write_missing(
-    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, encoding: AudioFormat
+    takes: pd.DataFrame, raw: Raw | None, folder: ExportFolder, settings: CopySettings
 ) -> tuple[pd.DataFrame, list[str]]:
     """Write the audio copies that are missing or out of date, and keep those that are still right.
 
@@ -510,7 +518,7 @@ def _write_missing(
     A forced writer replaces such a file. The unused copies are only listed, and not deleted.
     """
     root = folder.root
-    wanted = (takes.fingerprint + f"-{encoding.bits}-" + takes.rate.astype("str") + encoding.edits).set_axis(
+    wanted = (takes.fingerprint + f"-{settings.bits}-" + takes.rate.astype("str") + settings.edits).set_axis(
         takes.file
     )
     others = sorted(set(filter(audio.is_audio, folder.earlier - folder.staying)) - set(takes.file))
@@ -540,7 +548,7 @@ def _write_missing(
         rows = todo[[*CLIP, "rate", "file"]]
         copied = _run_in_parallel(
             "audio",
-            partial(_copy, root, raw, encoding),
+            partial(_copy, root, raw, settings),
             batches(rows, 1800, least=1, work=seconds, together=rows.path),
             needs,
             folder.writer.workspace,
@@ -600,7 +608,7 @@ def _inspect(root: UPath, files: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(found, files.index, _FOUND, object)
 
 
-def _copy(root: UPath, raw: Raw | None, encoding: AudioFormat, takes: pd.DataFrame) -> pd.DataFrame:
+def _copy(root: UPath, raw: Raw | None, settings: CopySettings, takes: pd.DataFrame) -> pd.DataFrame:
     """Write each take's `file` under `root`, as mono audio at the take's `rate`.
 
     Return its `checksum` and `samples`, and whether its gain `is_limited` by its peaks. Raises `InputError`
@@ -613,19 +621,19 @@ def _copy(root: UPath, raw: Raw | None, encoding: AudioFormat, takes: pd.DataFra
         own = takes[takes.rate == rate]
         files = own.file.tolist()
         for k, floats in _decode(clips_of(own, raw), rate, temporary):
-            is_limited = _edit(floats, rate, encoding) if encoding.edits else False
+            is_limited = _edit(floats, rate, settings) if settings.edits else False
             with temporary() as encoded:
-                samples = _encode(floats, encoded, rate, encoding.suffix, encoding.bits)
+                samples = _encode(floats, encoded, rate, settings.suffix, settings.bits)
                 found[own.index[k]] = _checksum(encoded), samples, is_limited
                 put(root / files[k], encoded)
     return pd.DataFrame(list(found.values()), list(found), [*_FOUND, "is_limited"], object)
 
 
-def _edit(floats: IO[bytes], rate: int, encoding: AudioFormat) -> bool:
+def _edit(floats: IO[bytes], rate: int, settings: CopySettings) -> bool:
     """Trim and level a file of 32-bit floats in place, and return whether its peaks limited the gain."""
     floats.seek(0)
     samples = np.frombuffer(bytearray(floats.read()), np.float32)
-    samples, is_limited = trim_and_level(samples, rate, encoding.trim, encoding.level)
+    samples, is_limited = trim_and_level(samples, rate, settings.trim, settings.level)
     floats.seek(0)
     floats.truncate(floats.write(samples.tobytes()))
     return is_limited
@@ -750,6 +758,19 @@ def _describe_filter(conditions: Sequence[str], withheld: Sequence[str]) -> dict
     return {"Takes were filtered by": ", ".join(dict.fromkeys(stated))} if stated else {}
 
 
+def _describe_rules(result: xr.Dataset) -> dict[str, str]:
+    """Return a result's `match`, with the edges of its bands, and its `quotas`, each as one text."""
+    matched = [
+        f"{column} (divided at {', '.join(f'{edge:g}' for edge in edges)})" if edges else column
+        for column, edges in dict(result.attrs["options"].get("match") or {}).items()
+    ]
+    quotas = [
+        f"{Quota(*quota)} in {panel}" if panel else str(Quota(*quota))
+        for panel, quota in stored_quotas(result)
+    ]
+    return {"match": ", ".join(matched), "quotas": "; ".join(quotas)}
+
+
 def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
     """Return the datasheet's entries on how the split or selection was made, such as its goal and seed.
 
@@ -758,8 +779,7 @@ def _describe_method(result: xr.Dataset | None) -> dict[str, object]:
     """
     if result is None:
         return {"Made by": "voicespace's export of a corpus, with no split"}
-    # Matched columns are stored with their bands.
-    asked = result.attrs["options"] | {"match": list(result.attrs["options"].get("match") or ())}
+    asked = result.attrs["options"] | _describe_rules(result)
     kind = result.attrs["kind"]
     by_speaker = "Panels are chosen to mirror the pool, and share no speaker or recording." * (
         kind == "split"

@@ -22,9 +22,8 @@ from voicestore.files import locate
 from voicestore.ids import Ids, key
 from voicestore.inputs.corrections import AnswerTable, Correction, anchored_take, finding_id, read_answers
 from voicestore.outputs.writer import Writer
-from voicestore.store.decisions import CUT, FILING, MERGE, QUALITY, REMOVAL, RESET, Decisions, as_rows
+from voicestore.store.decisions import CUT, FILING, MERGE, QUALITY, RESET, Decisions, as_rows
 from voicestore.store.filing import refile
-from voicestore.store.people import id_hash
 from voicestore.store.subjects import Subjects
 from voicestore.store.workspace import Workspace
 
@@ -243,13 +242,12 @@ class AnswerLoader:
         That is so if its `speaker` or `to` is a removed id that the corpus does not have again. If the row
         has no `subjects`, the parts of its path are tested too.
         """
-        hashes = " ".join(self.decisions.standing(REMOVAL).text)
         names = [
             row.speaker,
             row.to,
             *([] if subjects else [*row.path.split("/"), *re.split(r"[\W_]", row.path)]),
         ]
-        return any(id_hash(name) in hashes and not self.subjects.ids(name) for name in names if hashes)
+        return any(self.decisions.was_removed(name) and not self.subjects.ids(name) for name in names)
 
     def _verdicts(self, row: Correction, subject: Subject) -> Iterator[tuple[str, str]]:
         """Yield each question that a row answers about its subject, with the verdict.

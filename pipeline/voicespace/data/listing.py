@@ -12,8 +12,8 @@ from voicestore.errors import InputError, some
 from voicestore.files import files_and_members, locate
 from voicestore.inputs.corpus import Listing, read_corpora
 from voicestore.inputs.labels.matching import label_files
-from voicestore.store.decisions import REMOVAL, as_rows
-from voicestore.store.people import Person, has_takes, id_hash, removal_row
+from voicestore.store.decisions import REMOVAL, as_rows, id_hash
+from voicestore.store.people import Person, has_takes, removal_row
 from voicestore.store.results import digest
 from voicestore.store.subjects import audio_ids, read_arrivals
 from voicestore.store.utterances import content_hashes, files_of, ids_of

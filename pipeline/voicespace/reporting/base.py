@@ -50,9 +50,14 @@ def marked(title: str, result: xr.Dataset) -> str:
 def ruled_columns(result: xr.Dataset) -> list[str]:
     """Return the columns that a split or selection matches, balances or has a quota for."""
     options = result.attrs["options"]
-    # A split's quota is stored after the name of its panel.
-    quotas = (each[1] if result.attrs["kind"] == "split" else each for each in options.get("quotas") or ())
-    return [*(options.get("match") or ()), *(options.get("balance") or ()), *(quota[0] for quota in quotas)]
+    limited = (quota[0] for _, quota in stored_quotas(result))
+    return [*(options.get("match") or ()), *(options.get("balance") or ()), *limited]
+
+
+def stored_quotas(result: xr.Dataset) -> list[tuple[str, list[Any]]]:
+    """Return each quota of a split or selection: its panel, or "" for all, and the fields of `Quota`."""
+    quotas = result.attrs["options"].get("quotas") or ()
+    return [each if result.attrs["kind"] == "split" else ("", each) for each in quotas]
 
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:

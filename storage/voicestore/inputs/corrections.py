@@ -92,6 +92,11 @@ def finding_id(*parts: str) -> str:
     return f"r{_hash(' '.join(parts))[:12]}"
 
 
+def without_fault(row_id: str) -> str:
+    """Return the `finding_id` in the id of a row of `check`, which may end in `-FAULT` or in `s`."""
+    return row_id.partition("-")[0].removesuffix("s")
+
+
 def anchor(cell: str, take: str) -> str:
     """Return the part of an `audit` row's id that ties one cell, a path or a speaker, to a take's id.
 

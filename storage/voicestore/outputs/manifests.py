@@ -121,6 +121,8 @@ class Format(NamedTuple):
         notes: Gives the warnings for a whole export, and raises if it cannot be written.
         audio: The format of copied audio, unless another is asked for. If it is WAV, it has 16 bits.
         folder: The folder of copied audio.
+        is_for_voice: Whether it lists only a text and a name for each take, as text-to-speech trainers want.
+            Each take then needs a text, and a WAV copy in the manifest's own folder.
     """
 
     files: Callable[[Manifest], dict[str, bytes]]
@@ -129,6 +131,7 @@ class Format(NamedTuple):
     notes: Callable[[Manifest], Iterable[str]] = lambda manifest: ()
     audio: str = "flac"
     folder: str = "audio"
+    is_for_voice: bool = False
 
 
 def unique(*choices: Sequence[str]) -> list[str]:
@@ -490,6 +493,8 @@ FORMATS: dict[str, Format] = {
     "csv": Format(_csv, ("manifest.csv",), _READS, _csv_notes),
     "kaldi": Format(_kaldi, _KALDI_NAMES, notes=_kaldi_notes, audio="wav"),
     "lhotse": Format(_lhotse, _LHOTSE_NAMES, notes=_lhotse_notes),
-    "ljspeech": Format(_ljspeech, ("metadata.csv",), (), _ljspeech_notes, audio="wav", folder="wavs"),
+    "ljspeech": Format(
+        _ljspeech, ("metadata.csv",), (), _ljspeech_notes, audio="wav", folder="wavs", is_for_voice=True
+    ),
     "nemo": Format(_nemo, ("manifest.json",), notes=_nemo_notes),
 }

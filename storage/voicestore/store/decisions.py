@@ -18,8 +18,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+from voicestore import ids
 from voicestore.errors import InputError
 from voicestore.files import fetch, map_files, write_atomically
+from voicestore.store.results import quick_digest
 
 # The questions that a row can answer, each with its verdicts.
 MERGE = "merge"  # Are two ids one person? merge or keep.
@@ -85,6 +87,14 @@ COLUMNS: dict[str, Any] = {
 }
 
 
+def id_hash(speaker: str) -> str:
+    """Return the hash that all spellings of an id share.
+
+    Two ids are spellings of each other if `ids.key` gives the same key for both.
+    """
+    return quick_digest(ids.key(speaker))
+
+
 def as_rows(values: Any = None) -> pd.DataFrame:
     """Return rows with every column of the log, from a DataFrame, a dict of columns or a list of dicts.
 
@@ -148,6 +158,15 @@ class Decisions:
         """
         rows = self.standing_rows
         return rows[rows.question.isin(questions) & (rows["name"] == name)]
+
+    @cached_property
+    def removed_ids(self) -> set[str]:
+        """The hashes of the ids of the people whom `forget` has removed."""
+        return set(" ".join(self.standing(REMOVAL).text).split())
+
+    def was_removed(self, speaker: str) -> bool:
+        """Return whether `forget` has removed a person who had this id, in any spelling."""
+        return id_hash(speaker) in self.removed_ids
 
     def names(self, question: str) -> list[str]:
         """Return the splits or selections that have rows in force about a question, newest first."""

@@ -17,22 +17,14 @@ import pandas as pd
 
 from voicestore import ids
 from voicestore.errors import DamagedResult, InputError, some
-from voicestore.store.decisions import REMOVAL, as_rows
+from voicestore.store.decisions import REMOVAL, as_rows, id_hash
 from voicestore.store.filing import refile
-from voicestore.store.results import Result, quick_digest
+from voicestore.store.results import Result
 from voicestore.store.subjects import audio_ids, read_arrivals
 from voicestore.store.workspace import Workspace
 
 # A shorter id is looked for only as a whole value, since it occurs in other texts by chance.
 _SHORTEST_IN_TEXT = 3
-
-
-def id_hash(speaker: str) -> str:
-    """Return the hash that all spellings of an id share.
-
-    Two ids are spellings of each other if `ids.key` gives the same key for both.
-    """
-    return quick_digest(ids.key(speaker))
 
 
 def removal_row(
@@ -61,8 +53,8 @@ def find_removal(workspace: Workspace, asked: Sequence[str]) -> pd.DataFrame:
     subjects = workspace.as_filed.subjects()
     arrivals = read_arrivals(workspace.root)
     known = ids.Ids(known_ids(workspace))
-    removed = " ".join(workspace.decisions.standing(REMOVAL).text)
-    if unknown := [name for name in asked if not known(name) and id_hash(name) not in removed]:
+    was_removed = workspace.decisions.was_removed
+    if unknown := [name for name in asked if not known(name) and not was_removed(name)]:
         choices = known.candidates(unknown[0]) or sorted(known_ids(workspace))
         raise InputError(
             f"{workspace} has no speaker {some(unknown)}. Give an id such as {some(choices, 3)}."

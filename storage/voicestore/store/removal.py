@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from voicestore.errors import DamagedResult
 from voicestore.files import fetch, walk, write_atomically
 from voicestore.store import decisions as log
+from voicestore.store.decisions import id_hash
 from voicestore.store.drafts import Draft, fill_value
-from voicestore.store.people import Person, has_takes, id_hash, known_ids
+from voicestore.store.people import Person, has_takes, known_ids
 from voicestore.store.results import Result, chunk_shape, digest
 from voicestore.store.schema import Variable
 from voicestore.store.subjects import audio_ids, read_arrivals, split_lists, write_arrivals

@@ -310,3 +310,19 @@ def test_the_report_asks_about_every_row_of_the_table_with_the_right_takes():
     second, heard = asked["drop the second voice, which has 6 of the 18 takes"]
     assert table.path[second.rows].str.contains("guest").tolist() == [True] * 6
     assert ["guest" in path for path in heard] == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("project")
+def test_twins_fail_a_split_only_after_the_distances_are_used():
+    takes = vs.takes("work").query("speaker < '1012' or speaker == 'again'")[["path", "speaker", "prompt"]]
+
+    def audit(*tested):
+        vs.ingest(takes.assign(subset=np.where(takes.speaker.isin(tested), "test", "train")), "w")
+        found = vs.audit("w")
+        return "twin" in found.leak_kind, "dtw" in found.attrs["evidence"]
+
+    assert audit("1005", "again") == (False, False)
+    assert audit("1005") == (True, True)
+    vs.forget("w", "distances")
+    assert audit("1005") == (True, False)

@@ -715,7 +715,7 @@ def test_a_killed_export_leaves_no_unlisted_file_after_the_next(four, tmp_path, 
 
 
 def test_a_long_take_is_copied_exactly_in_no_more_memory_than_a_short_one(tmp_path):
-    encoding = export_audio.AudioFormat("audio", "wav", None, None, None)
+    encoding = export_audio.CopySettings("audio", "wav", None, None, None)
     peaks = []
     for minutes in (3, 12):
         samples = np.random.default_rng(0).integers(-9000, 9000, minutes * 60 * 16000, np.int16)
@@ -731,3 +731,13 @@ def test_a_long_take_is_copied_exactly_in_no_more_memory_than_a_short_one(tmp_pa
     halved = soxr.resample(samples / 2**15, 16000, 8000)
     assert np.abs(soundfile.read(tmp_path / "8000.wav")[0] - halved).max() < 2**-15
     assert peaks[1] < 1.1 * peaks[0]
+
+
+@pytest.mark.slow
+def test_the_datasheet_states_bands_and_quotas_in_words(workspace, tmp_path):
+    rules = {"match": {"age": [40]}, "quotas": {"test:sex": {"Female": (2, None)}}}
+    vs.split(workspace, {"train": "rest", "test": 8}, **rules)
+    vs.export(workspace, "split", where="prompt=p001", copy=True, output=tmp_path / "out")
+    lines = (tmp_path / "out/README.md").read_text().splitlines()
+    assert "- Attributes matched to the pool: age (divided at 40)" in lines
+    assert "- Quotas: at least 2 with sex Female in test" in lines

@@ -241,3 +241,8 @@ def test_a_preview_counts_only_the_files_that_exist(small):
     listing = vs.ingest(takes, preview=True)
     assert (listing.sizes["utterance"], listing.sizes["speaker"]) == (4, 4)
     assert listing.rejected_path.values.tolist() == [str(small / "gone.wav")]
+
+
+def test_a_synthetic_corpus_inside_a_delivery_is_called_synthetic(tmp_path):
+    vs.synth(tmp_path / "deliveries/week1", speakers=2, prompts=2)
+    assert vs.ingest(tmp_path / "deliveries", tmp_path / "w").attrs["synthetic"]

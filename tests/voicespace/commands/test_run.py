@@ -1,7 +1,7 @@
 import pytest
 
 import voicespace as vs
-from tests.support import ROOT
+from tests.support import ROOT, cli
 from voicespace.commands.run import read_study
 from voicespace.engine.cluster import Cluster, Slurm
 
@@ -80,3 +80,10 @@ def test_the_shipped_studies_have_the_papers_settings():
     assert (accents["ingest"].align, accents["distances"].published, accents["select"].n) == ("en", True, 200)
     assert (neologos["synth"].speakers, neologos["select"].n) == (1000, 200)
     assert (svqtree["experiment"].splits, svqtree["experiment"].components) == (16, [2, 4, 8, 16])
+
+
+@pytest.mark.slow
+def test_a_note_names_the_studys_workspace(small, tmp_path):
+    (small / "s0001/copy.wav").write_bytes((small / "s0001/p001.wav").read_bytes())
+    (tmp_path / "study.toml").write_text('workspace = "work"\n[ingest]\ncorpus = "small"')
+    assert "`voicespace check work`" in cli("run", "study.toml", cwd=tmp_path).stdout

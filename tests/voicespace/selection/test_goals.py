@@ -93,16 +93,13 @@ def members_of(chosen):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("problems", [5, pytest.param(40, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("budget", [None, "given n", "free n"])
 @pytest.mark.parametrize("goal", GOALS)
-@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(
-    goal, budget, problems, is_large, large_pools
-):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_it_agrees_with_exhaustive_search_under_overlapping_constraints(goal, budget, is_large, large_pools):
     if is_large:
         large_pools(whole=8, depth=8)
-    optimal = []
+    optimal, problems = [], 40
     for seed in range(problems, 2 * problems):
         problem = random_problem(seed, budget)
         options = problem.options | {"goal": goal, "method": GOALS[goal].methods[0]}

@@ -37,7 +37,7 @@ from voicespace.data.copies import find_copies
 from voicespace.data.corpus import Corpus
 from voicespace.data.crowds import crowd_warning
 from voicespace.data.descriptions import shows_voice
-from voicespace.data.matrices import metric_weight
+from voicespace.data.matrices import BUILT_IN_METRICS, metric_weight
 from voicespace.data.models import NO_MODEL, SPEAKER_RESULTS, chosen_model
 from voicespace.data.placements import Choices
 from voicespace.data.speakers import speaker_table
@@ -159,6 +159,9 @@ def audit(options: AuditOptions) -> xr.Dataset:
     split = GivenSplit.find(workspace, corpus, options.split)
     refreshing.refresh(corpus, "distances")
     stored = _reusable_audit(corpus, options) or _build_audit(workspace, options, corpus, named)
+    if split and _needs_distances(workspace, stored, split):
+        refreshing.prepare_choice(corpus, (), brings_metrics=False)
+        stored = _build_audit(workspace, options, corpus, named)
     result = open_located(stored, features)
     if split:
         leaks = split.check_leaks(workspace, stored, named, options.seed, _confirmed_ids(workspace))
@@ -187,6 +190,20 @@ def refresh(workspace: Workspace, options: AuditOptions, name: str) -> None:
         split.check_leaks(
             workspace, workspace.require("audit"), named, options.seed, _confirmed_ids(workspace)
         )
+
+
+def _needs_distances(workspace: Workspace, audit: Result, split: GivenSplit) -> bool:
+    """Return whether suspected twins are in different panels, and were found without the distances.
+
+    The distances clear some false twins, and `split` uses them. Without them, a split that voicespace made
+    could fail the audit of the person who receives it. Distances that the user has forgotten are not needed.
+    """
+    panels = split.takes.groupby("speaker").panel.first()
+    is_declined = any(workspace.is_declined(f"distances/{name}") for name in BUILT_IN_METRICS)
+    if is_declined or workspace.names("distances") or not FEWEST_SPEAKERS <= len(panels) <= MOST_COMPARED:
+        return False
+    twins = schema.table_of(audit.open(), "twin").query("flagged")
+    return split.speakers_apart and bool((twins.speaker.map(panels) != twins.other.map(panels)).any())
 
 
 def _confirmed_ids(workspace: Workspace) -> set[str]:

@@ -38,7 +38,7 @@ from voicespace.engine.options import Force, Location, Options, WorkspaceFolder,
 from voicespace.reporting.check import retake_table
 from voicestore.errors import InputError
 from voicestore.files import locate
-from voicestore.inputs.corrections import read_answers
+from voicestore.inputs.corrections import read_answers, without_fault
 from voicestore.store import schema
 from voicestore.store.results import Result
 from voicestore.store.utterances import open_located
@@ -283,7 +283,7 @@ def _compute_check(
 
 def _with_earlier_ids(ids: Iterable[str]) -> set[str]:
     """Return these ids of rows, and the ids that release 0.4 gave to their takes, which named no fault."""
-    takes = {row_id.partition("-")[0] for row_id in ids}
+    takes = set(map(without_fault, ids))
     return {*ids, *takes, *(f"{take}s" for take in takes)}
 
 

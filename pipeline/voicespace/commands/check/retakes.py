@@ -14,7 +14,7 @@ from voicespace.reporting.check import ANSWER, HEADERS
 from voicestore.errors import InputError
 from voicestore.files import PathLike, fetch, locate, read_text, write_atomically
 from voicestore.ids import key
-from voicestore.inputs.corrections import OVERRULED_MARK, anchor, finding_id
+from voicestore.inputs.corrections import OVERRULED_MARK, anchor, finding_id, without_fault
 from voicestore.inputs.tables import name_key, number, read_table
 from voicestore.outputs.writer import Writer
 from voicestore.store.decisions import QUALITY
@@ -39,7 +39,7 @@ COLUMNS = [
 
 
 def list_retakes(
-    takes: pd.DataFrame, findings: pd.DataFrame, awaited: list[str], features: Result, workspace: Workspace
+    takes: pd.DataFrame, findings: pd.DataFrame, absent: list[str], features: Result, workspace: Workspace
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the takes with their final `flag` and `unused`, and the rows of the retake table.
 
@@ -54,7 +54,7 @@ def list_retakes(
 
     Args:
         findings: The table that `find_faults` returns.
-        awaited: The speakers of the speaker table who have sent nothing.
+        absent: The speakers of the speaker table who have sent nothing.
     """
     takes, findings = apply_answers(takes, findings, workspace)
     is_good = takes.flag == ""
@@ -77,8 +77,8 @@ def list_retakes(
     rows = rows[rows.list != ""].drop_duplicates(["batch", "fault", "list"])
     # An id that ends in `s` is about all of the take's sound, so its answer says nothing of the take's words.
     rows["id"] = rows["take"].map(finding_id).astype("str") + ("-" + rows.fault).replace("-", "s")
-    absent = _add_answers(_find_absent(takes, awaited, features), takes, workspace)
-    rows = pd.concat([rows, absent], ignore_index=True)
+    gaps = _add_answers(_find_gaps(takes, absent, features), takes, workspace)
+    rows = pd.concat([rows, gaps], ignore_index=True)
     rows = rows[~rows["item"].isin(struck) | (rows.answer != "")]
     rows["decided"] = rows.answer.replace({"retake": "yes", "keep": "no"})
     typical = (
@@ -88,13 +88,13 @@ def list_retakes(
     # A changed setup is heard against the same speaker's usual setup.
     usual = takes[is_good].drop_duplicates("speaker").speaker
     own = rows.speaker.map(pd.Series(usual.index, usual)).fillna(-1)
-    rows["model"] = rows.model.mask(rows.reason.str.startswith("changed setup"), own)
+    rows["model"] = rows.model.mask(rows.fault == "changed-setup", own)
     rows = rows.rename(columns={"path": "file"}).sort_values(["speaker", "prompt", "file", "start"])
     return takes, rows[[*COLUMNS, "list"]]
 
 
-def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-    """Add each absent take's `answer`, `list` and full id, and rows for prompts that a person ordered.
+def _add_answers(gaps: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+    """Add each gap's `answer`, `list` and full id, and rows for prompts that a person ordered.
 
     `list` is "overruled" if the answer is `keep`, and otherwise "retake". An ordered prompt is added only if
     its speaker has no take or row for it. A new table is returned.
@@ -107,8 +107,8 @@ def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace
         .assign(speaker=subjects.find_person(answers), text=subjects.find_prompts(answers))
         .query("speaker != '' and text != ''")
     )
-    line = absent.prompt.where(absent.prompt != "", absent.text)
-    listed_or_read = {*zip(absent.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
+    line = gaps.prompt.where(gaps.prompt != "", gaps.text)
+    listed_or_read = {*zip(gaps.speaker, line, strict=True), *zip(takes.speaker, takes.prompt, strict=True)}
     # A retake that was asked for is still asked for after its take has been dropped.
     requests = workspace.decisions.standing(QUALITY).query("verdict == 'retake'")
     filed = workspace.as_filed.subjects()
@@ -118,7 +118,7 @@ def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace
     verdicts |= dict(zip(files, answers.verdict[files.index], strict=True))
     # An earlier release kept only the ids of the rows.
     by_id = dict(zip(answers.wording, answers.verdict, strict=True))
-    rows = zip(absent.speaker, line, absent.path, absent.id, strict=True)
+    rows = zip(gaps.speaker, line, gaps.path, gaps.id, strict=True)
     answer = [verdicts.get(path or (who, what), by_id.get(row, "")) for who, what, path, row in rows]
     ordered = [
         {"speaker": who, "prompt": what, "item": what, "id": finding_id(who, what, ""), "answer": "retake"}
@@ -128,25 +128,25 @@ def _add_answers(absent: pd.DataFrame, takes: pd.DataFrame, workspace: Workspace
         and (who, what) not in listed_or_read
         and what not in set(takes.text[takes.speaker == who])
     ]
-    absent = pd.concat([absent.assign(answer=pd.Series(answer, absent.index, "str")), pd.DataFrame(ordered)])
+    gaps = pd.concat([gaps.assign(answer=pd.Series(answer, gaps.index, "str")), pd.DataFrame(ordered)])
     # These rows have no audio, so their ids name a take of the speaker and a take of the prompt.
     oldest = takes.sort_values(["arrival", "take"])
     of_speaker = oldest.groupby("speaker")["take"].first().str.slice(0, 16)
     of_line = oldest.groupby("item")["take"].first().str.slice(0, 16)
-    absent["id"] = [
+    gaps["id"] = [
         f"{row['id']} {anchor(row['speaker'], of_speaker.get(row['speaker'], ''))} "
         f"{anchor(row['prompt'] or row['text'], of_line.get(row['item'], ''))}".strip()
-        for row in absent.to_dict("records")
+        for row in gaps.to_dict("records")
     ]
-    absent["id"] = absent.id.astype("str").str.replace("  ", " ")
-    return absent.assign(list=np.where(absent.answer == "keep", "overruled", "retake"))
+    gaps["id"] = gaps.id.astype("str").str.replace("  ", " ")
+    return gaps.assign(list=np.where(gaps.answer == "keep", "overruled", "retake"))
 
 
-def _find_absent(takes: pd.DataFrame, awaited: list[str], features: Result) -> pd.DataFrame:
-    """Return a row for each file that `ingest` could not use, and for each take that is missing.
+def _find_gaps(takes: pd.DataFrame, absent: list[str], features: Result) -> pd.DataFrame:
+    """Return a row for each gap: a file that `ingest` could not use, or a take that is missing.
 
     A take is missing if its speaker is expected to have read a line that other speakers have read. The
-    `awaited` speakers have sent nothing, and are expected to read the lines that most speakers have read.
+    `absent` speakers have sent nothing, and are expected to read the lines that most speakers have read.
 
     An unusable file is not listed if it has no speaker, a person dropped it, or its speaker has another take
     of its prompt. Prompts with no text whose readers say different things are never missing. Each row has a
@@ -178,8 +178,8 @@ def _find_absent(takes: pd.DataFrame, awaited: list[str], features: Result) -> p
     missing["reason"] = [f"{MISSING}: {n:,} other speakers have read it" for n in readers[missing["item"]]]
     # While most of the table's speakers have yet to start, their rows would swamp the list.
     present = takes.speaker.nunique()
-    usual = readers.index[(2 * readers > present) & (len(awaited) < present)]
-    owed = pd.MultiIndex.from_product([awaited, usual], names=["speaker", "item"]).to_frame().astype("str")
+    usual = readers.index[(2 * readers > present) & (len(absent) < present)]
+    owed = pd.MultiIndex.from_product([absent, usual], names=["speaker", "item"]).to_frame().astype("str")
     owed = owed.assign(path="", reason=f"{MISSING}: nothing has come from this speaker")
     missing = pd.concat([missing, owed], ignore_index=True)
     lines = takes.drop_duplicates("item").set_index("item")
@@ -243,7 +243,7 @@ class RetakeFile:
             earlier = self.earlier[self.earlier.id != ""]
             if "reason" in earlier:
                 # Up to release 0.4, an id did not name the fault.
-                renamed = earlier.id.str.removesuffix("s") + "-" + fault_names(earlier.reason)
+                renamed = earlier.id.map(without_fault) + "-" + fault_names(earlier.reason)
                 earlier = earlier.assign(id=renamed.where(renamed.isin(table.id), earlier.id))
             earlier = earlier.drop_duplicates("id").set_index("id", drop=False)
             added = earlier.drop(columns=list(HEADERS), errors="ignore")

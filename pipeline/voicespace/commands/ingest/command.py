@@ -39,7 +39,7 @@ from voicestore.inputs.tables import system_allocator
 from voicestore.store import schema
 from voicestore.store.decisions import FILING, MERGE, REMOVAL, Decisions, as_rows
 from voicestore.store.filing import Filing, refile
-from voicestore.store.people import Person, id_hash
+from voicestore.store.people import Person
 from voicestore.store.subjects import Subjects, read_arrivals, record_arrivals
 from voicestore.store.utterances import column, ids_of, open_located, take_ids
 from voicestore.store.watching import Watched, save_watched
@@ -72,12 +72,12 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     sources = Sources(corpora, options_to_store(options))
     listing_hash = "" if options.preview else sources.listing_hash()
     corpus = sources.read()
+
     removed = Person((), ())
     first_pass = FirstPass(None if options.preview else place, options, VERSION)
-    if existing and len(removals := existing.decisions.standing(REMOVAL)):
+    if existing and len(existing.decisions.standing(REMOVAL)):
         # Takes under a removed person's id are hashed, but not analysed.
-        hashes = " ".join(removals.text).split()
-        is_removed = corpus.takes.speaker.isin([each for each in corpus.speakers if id_hash(each) in hashes])
+        is_removed = corpus.takes.speaker.isin(list(filter(existing.decisions.was_removed, corpus.speakers)))
         others = clips_to_analyse(corpus, options)[~is_removed].reset_index(drop=True)
         earlier = earlier if options.cut else first_pass.read(others, earlier)
         seen = AudioFiles.of(corpus, earlier).seen
@@ -89,6 +89,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     label_files = removed.without_files(sources.label_files(corpus), f"{corpus.root}/")
     if (corpus.takes.text == "").any():
         add_transcripts(corpus, label_files, options.encoding)
+
     answers = read_answers(locate(options.corrections), options.encoding) if options.corrections else None
     decisions = existing.decisions if existing and not options.reset else Decisions(as_rows())
     is_corrected = not decisions.standing(MERGE, FILING).empty
@@ -110,6 +111,7 @@ def ingest(options: IngestOptions) -> xr.Dataset:
         corpus.dropped = paths[filing.takes.dropped != ""]
         if options.preview:
             apply_to_listing(corpus, filing)
+
     table = speaker_dataset(corpus.speakers, corpus.attributes)
     if absent := sorted(corpus.absent):
         corpus.notices.append(f"Missing, though in the speaker table: nothing has come from {some(absent)}.")
@@ -159,16 +161,11 @@ def ingest(options: IngestOptions) -> xr.Dataset:
     if listing_hash and _lies_in_roots(corpus, files):
         settings = {**watched.settings, "census": ingested_listing_hash(workspace, listing_hash)}
         save_watched(features, replace(watched, settings=settings))
+
     workspace = Workspace(workspace.root)
     corrections = record_corrections(workspace, answers, reset=options.reset)
     features = workspace.pointed("features") or features
-    ingested = Corpus.as_ingested(workspace, features)
-    if warning := crowd_warning(ingested):
-        log.warning("%s", warning)
-    if len(uncut := files.relative(ingested.takes.path[is_uncut(ingested.takes)])):
-        log.warning(
-            "Far longer than one prompt: %s. To cut a recording into takes, give --cut.", some(uncut, 3)
-        )
+    _warn_of_layout(Corpus.as_ingested(workspace, features), files)
     dataset = join_speakers(open_located(features), speaker_table(workspace))
     return dataset.assign_attrs(skipped=skipped(corpus), corrections=corrections)
 
@@ -200,6 +197,16 @@ def _check_before_reading_audio(corpus: Listing, options: IngestOptions) -> None
         raise InputError(f"The corpus has {count} speakers, over the limit of {MAX_SPEAKERS}. List fewer.")
     if options.align:
         require("pocketsphinx", extra="align")
+
+
+def _warn_of_layout(corpus: Corpus, files: AudioFiles) -> None:
+    """Warn of ids that do not seem to be people, and of recordings that seem to hold many prompts."""
+    if warning := crowd_warning(corpus):
+        log.warning("%s", warning)
+    if len(uncut := files.relative(corpus.takes.path[is_uncut(corpus.takes)])):
+        log.warning(
+            "Far longer than one prompt: %s. To cut a recording into takes, give --cut.", some(uncut, 3)
+        )
 
 
 def _lies_in_roots(corpus: Listing, files: AudioFiles) -> bool:

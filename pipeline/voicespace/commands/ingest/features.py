@@ -73,7 +73,9 @@ class Extraction:
             self.takes["doubt"] = corpus.doubts
         self.measured = pd.DataFrame(columns=measure_names(), dtype=float)
         self._needs = [locate(file) for file in system_names(takes.path[self.takes.content != ""].iloc[:1])]
-        folders = (folder for root in corpus.roots.values() for folder in (root, root.parent))
+        folders = {folder for root in corpus.roots.values() for folder in (root, root.parent)}
+        # A synthetic corpus may also be one delivery in a larger folder. `synth` gives it a table of prompts.
+        folders |= {locate(table).parent for table in corpus.listings if table.endswith("/prompts.tsv")}
         self._synthetic = any(map(_is_marked_synthetic, folders))
 
     def result(self, workspace: Workspace, watched: Watched) -> Result:
