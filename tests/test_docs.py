@@ -1,30 +1,27 @@
-"""`sh`, `python` and `toml` blocks are run, in order.
+"""Every example of the manual is run.
 
-A `console` block needs the reader's own files, which real ones stand in for here, or else a pretrained model,
-a remote cluster or a paper's whole corpus. Those of the second kind are only parsed.
+A page's `sh` and `python` blocks are run in order, as written. So is a `toml` block that the page then runs.
+The other `console` and `toml` blocks need the reader's own files, a model, a cluster or a paper's corpus.
+Each is run alone, with the small stand-ins of `tests/stand_ins.py`.
 """
 
-import lzma
 import os
 import re
 import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import pandas as pd
 import pytest
-import soundfile
 import typer
 
-import voicespace as vs
 from docs import variables
 from docs.examples import EXAMPLE
-from tests.oracles.sessions import join, real_takes
+from tests.stand_ins import STAND_INS, replaced
 from tests.support import ROOT
 from voicespace.cli import app
-from voicespace.cli.flags import build_command
 from voicespace.commands.run import read_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -52,45 +49,36 @@ def run_shell(code):
             subprocess.run(line, shell=True, check=True)
 
 
-def parse_shell(code):
-    for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
-        if program == "voicespace":
-            assert build_command(words[0]).make_context(words[0], words[1:]).params
-        elif program == "make":
-            assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+def needs_stand_ins(example):
+    if example["kind"] == "toml":
+        later = (each for each in EXAMPLE.finditer(example.string, example.end()) if each["kind"] != "python")
+        following = next(later, None)
+        return not (following and following["kind"] == "sh" and "run study.toml" in following["code"])
+    return example["kind"] == "console" and "voicespace " in example["code"]
 
 
-def write_sentences(data):
-    lines = lzma.decompress((data / "sentences/en.txt.xz").read_bytes()).splitlines(keepends=True)
-    Path("sentences.txt").write_bytes(b"".join(lines[::30]))
-
-
-def write_book(data):
-    takes = real_takes("arctic").query("speaker == 'slt'").head(8)
-    chapter = join(dict(zip(takes.text, takes.path, strict=True)), [], 0, mistakes=0)
-    Path("book/anna").mkdir(parents=True)
-    soundfile.write("book/anna/chapter1.wav", chapter.samples, 16000)
-    Path("book/anna/chapter1.txt").write_text(" ".join(takes.text))
-
-
-READERS_FILES = {" sentences.txt ": write_sentences, "ingest book ": write_book}
-WITH_READERS_FILES = [
-    pytest.param(example["code"], write, id=page.name)
+WITH_STAND_INS = [
+    pytest.param(example["kind"], example["code"], id=page.name)
     for page in PAGES
     for example in EXAMPLE.finditer(page.read_text())
-    for words, write in READERS_FILES.items()
-    if example["kind"] == "console" and words in example["code"]
+    if needs_stand_ins(example)
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("code", "write"), WITH_READERS_FILES)
-def test_an_example_that_needs_the_readers_own_files(code, write, data, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("kind", "code"), WITH_STAND_INS)
+def test_an_example_with_stand_ins(kind, code, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(data)
-    run_shell(code)
-    made = vs.takes("study") if write is write_book else pd.read_csv("prompts.tsv", sep="\t")
-    assert made.text.nunique() >= 8
+    needed = [stand_in for words, stand_in in STAND_INS.items() if words in code]
+    assert needed, "add this example to tests/stand_ins.py"
+    with ExitStack() as stack:
+        replacements = {}
+        for stand_in in needed:
+            replacements |= stack.enter_context(stand_in(data)) or {}
+        if kind == "toml":
+            Path("study.toml").write_text(replaced(code, replacements))
+            code = "voicespace run study.toml"
+        run_shell(replaced(code, replacements))
 
 
 def openings(output):
@@ -113,7 +101,8 @@ def test_the_commands_and_code_of_a_page(page, tmp_path, monkeypatch, capfd):
         elif example["kind"] == "sh":
             run_shell(example["code"])
         else:
-            parse_shell(example["code"])
+            for target in re.findall(r"^make (\S+)", example["code"], re.M):
+                assert f"\n{target}:" in (ROOT / "Makefile").read_text()
         if example["output"] is not None and example["kind"] != "console":
             assert example["output"], "run `make examples`"
             assert openings(example["output"]) <= openings("".join(capfd.readouterr())), "run `make examples`"
