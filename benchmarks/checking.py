@@ -211,6 +211,28 @@ def expressive(scratch: Path, second: bool = True) -> Iterator[Row]:
         yield Row(f"{name}, listed of {len(own)}: {alarms}", 100 * own.map(bool).mean(), "%", most=2)
 
 
+def certain(scratch: Path) -> Iterator[Row]:
+    """Two takes of each speaker are swapped. `check` should take those out of use, and no untouched take."""
+    rng, neutral = np.random.default_rng(0), crema(True)
+    spoilt, pairs = dict(neutral), []
+    for speaker in sorted({speaker for speaker, _ in neutral}):
+        own = [key for key in neutral if key[0] == speaker]
+        first, second = (own[k] for k in rng.choice(len(own), 2, replace=False))
+        spoilt[first], spoilt[second] = neutral[second], neutral[first]
+        pairs += [first, second]
+
+    def checked(takes: faults.Takes) -> pd.DataFrame:
+        outcome(takes, {}, 16000, scratch / "certain")
+        return vs.takes(scratch / "certain/study").set_index(["speaker", "prompt"])
+
+    found = checked(spoilt).loc[pairs]
+    yield Row(f"Of {len(pairs)} swapped sentences, taken out of use", int((~found.used).sum()))
+    yield Row("  marked", int((found.flag != "").sum()))
+    for name, takes in (("neutral", neutral), ("sad", crema(True, "crema-d-again"))):
+        unused = int((~checked(takes).used).sum())
+        yield Row(f"Of {len(takes)} untouched {name} takes, taken out of use", unused, most=0)
+
+
 def swapped(scratch: Path, second: bool = True, recognisers=RECOGNISERS[:1]) -> Iterator[Row]:
     """A recogniser is slow, so there is one large planting: a quarter of the takes get another's text."""
     # The last takes of each speaker, since the limit on support was lowered after a trial on the first.
@@ -249,7 +271,7 @@ def timed(scratch: Path) -> Iterator[Row]:
         yield Row("  with nothing new", watched("-m", "voicespace", "check", growing).seconds, "s")
 
 
-PARTS = (untouched, planted, in_studio, dropped, misread, expressive, swapped, timed)
+PARTS = (untouched, planted, in_studio, dropped, misread, expressive, certain, swapped, timed)
 
 
 def measure(scratch: Path, corpora: Path) -> Iterator[Row]:
