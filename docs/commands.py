@@ -27,9 +27,7 @@ def _table(options: Iterable[Option], *, keywords: bool) -> list[str]:
         flags = [] if option.flag.positional else [spellings(option)[0].rpartition("/")[2]]
         keyword = "" if option.name == "yes" else f"`{option.name}`"
         meaning = (
-            f"Do not {option.help[0].lower()}{option.help[1:]}"
-            if option.default is True
-            else help_of(option)
+            f"Do not {option.help[0].lower()}{option.help[1:]}" if option.default is True else help_of(option)
         )
         rows.append([f"`{' '.join([*flags, option.flag.metavar]).strip()}`", keyword, meaning])
     kept = (row if keywords else row[::2] for row in rows)
