@@ -70,6 +70,11 @@ def join(tables: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
+def join_columns(rows: Sequence[Any]) -> Any:
+    """Concatenate the first arrays of several tuples, then their second arrays, and so on."""
+    return map(np.concatenate, zip(*rows, strict=True))
+
+
 def pack(tables: Sequence[Arrays]) -> Arrays:
     """Join dictionaries of arrays into one, with the row counts that `unpack` needs under `rows of NAME`."""
     return join(tables) | {_ROWS + name: np.array([len(each[name]) for each in tables]) for name in tables[0]}

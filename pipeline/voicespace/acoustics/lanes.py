@@ -29,10 +29,8 @@ class _LanesType(types.Type):
 _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
-
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Apply Numba's `intrinsic` decorator, with a return type that lets callers omit the typing context."""
-    return extending.intrinsic(definition)
+# Numba's decorator, with a type that lets the callers of an intrinsic omit the typing context.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 
 def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
@@ -40,11 +38,11 @@ def _operation(result: Any, emit: Callable[..., Any], *fixed: Any) -> Any:
     return result(*fixed), lambda context, builder, signature, args: emit(builder, *args)
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
-    """Emit a call to the named LLVM intrinsic on float vectors."""
+def _multiply_add(builder: Any, *args: Any) -> Any:
+    """Emit a call to LLVM's multiply-add on three float vectors."""
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
     return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), args
     )
 
 
@@ -107,16 +105,16 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(lambda _, a, b: _operation(_lanes, emit, _lanes, _lanes))
 
 
-add = _binary(lambda builder, a, b: builder.fadd(a, b))
-subtract = _binary(lambda builder, a, b: builder.fsub(a, b))
-multiply = _binary(lambda builder, a, b: builder.fmul(a, b))
+add = _binary(ir.IRBuilder.fadd)
+subtract = _binary(ir.IRBuilder.fsub)
+multiply = _binary(ir.IRBuilder.fmul)
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a × b + c in each lane, fused if the processor supports it."""
-    return _operation(_lanes, lambda builder, *args: _call(builder, "fmuladd", *args), _lanes, _lanes, _lanes)
+    return _operation(_lanes, _multiply_add, _lanes, _lanes, _lanes)
 
 
 @intrinsic
@@ -133,7 +131,7 @@ def power_of_two(_: Any, a: Any) -> Any:
         fraction = builder.fsub(exponent, builder.fsub(shifted, magic))
         power = _VECTOR(_EXP2[-1])
         for coefficient in _EXP2[-2::-1]:
-            power = _call(builder, "fmuladd", power, fraction, _VECTOR(coefficient))
+            power = _multiply_add(builder, power, fraction, _VECTOR(coefficient))
         whole = builder.shl(builder.bitcast(shifted, _WHOLE), _WHOLE(23))
         return builder.bitcast(builder.add(builder.bitcast(power, _WHOLE), whole), _VECTOR)
 

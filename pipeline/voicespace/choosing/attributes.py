@@ -163,6 +163,15 @@ def group_codes(
     return np.where(codes < 0, len(names), codes), names + [UNKNOWN] * bool((codes < 0).any())
 
 
+def group_variables(groups: Sequence[Group], population: Mask) -> dict[str, Any]:
+    """Return a result's variables that name each group, and count its speakers in the population."""
+    return {
+        "group_attribute": [group.attribute for group in groups],
+        "group_value": [group.value for group in groups],
+        "group_pool": [(group.inside & population).sum() for group in groups],
+    }
+
+
 def all_groups(speakers: xr.Dataset, edges: Mapping[str, Sequence[float]]) -> list[Group]:
     """Return the groups of every column of a speaker table that has few enough to show.
 

@@ -77,7 +77,7 @@ def build_command(name: str) -> Any:
     """
     groups = grouped_flags(name)
     where = groups["Where to compute"]
-    own = [option for options in groups.values() if options not in (where, HOW) for option in options]
+    own = flags_of(name)
 
     def perform(**words: Any) -> None:
         cluster = _given_values(where, words)

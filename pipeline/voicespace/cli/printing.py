@@ -2,17 +2,14 @@
 
 import json
 import logging
-import math
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Column
@@ -95,7 +92,9 @@ class Printer(logging.Handler):
             attention = [*attention, *self._notes]
             self._notes = []
             whole = {**summary.data, "answer": answer, "attention": attention, "next_step": next_step}
-            print(json.dumps(_to_json_types(whole), indent=2))
+            # JSON has no NaN or infinity, so they are read back as None.
+            text = json.dumps(whole, default=lambda array: array.tolist())
+            print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
         elif not self.quiet:
             self.lines([*answer, *(f"note: {line}" for line in attention)])
             self._flush_notes()
@@ -168,14 +167,3 @@ def _show_table(table: Table, shown: Callable[[str], str]) -> None:
     console.print(grid)
     if len(table.frame) > _MAX_ROWS:
         print(f"and {len(table.frame) - _MAX_ROWS} more, in the report")
-
-
-def _to_json_types(value: Any) -> Any:
-    """Convert a value to JSON's own types, with None in place of NaN and infinity."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _to_json_types(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_to_json_types(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -189,8 +189,7 @@ def diagnose(options: DiagnoseOptions) -> xr.Dataset:
     source = pd.DataFrame(given) if isinstance(given, pd.DataFrame | pd.Series) else locate(given)
     file = None if isinstance(source, pd.DataFrame) else source
     writer = Writer(workspace, [file], options.force)
-    if options.output:
-        writer.check_table(options.output)
+    writer.check_table(options.output)
     evidence = gather(options.workspace, (), {}, None)
     corpus = evidence.corpus
     table = evidence.speakers

@@ -206,8 +206,7 @@ def evaluate(options: EvaluateOptions) -> xr.Dataset:
         refresh(pair.corpus, name)
     locations = list(dict.fromkeys(model_path(each, pair.workspace) for each in given))
     writer = Writer(pair.workspace, [location / ROOT for location in locations], options.force)
-    if options.output is not None:
-        writer.check_table(options.output)
+    writer.check_table(options.output)
     if (shared := pair.shared()).empty:
         raise InputError(
             f"{pair.source} and {pair.target} share no prompt, and a score needs the target's reading of the "

@@ -67,8 +67,16 @@ def forget(options: ForgetOptions) -> Any:
         return _forget_result(workspace, options.result)
     if options.output:
         Writer(None).check(options.output)
-    receipt: dict[str, Any] = {"removed": options.yes, "speakers": [], "takes": 0, "decisions": 0}
-    receipt |= {"results": {}, "outputs": {}, "remaining": {}, "twins": []}
+    receipt: dict[str, Any] = {
+        "removed": options.yes,
+        "speakers": [],
+        "takes": 0,
+        "decisions": 0,
+        "results": {},
+        "outputs": {},
+        "remaining": {},
+        "twins": [],
+    }
     if options.yes:
         with workspace.lock("removal"):
             # A mistyped id must fail before anything changes.

@@ -79,12 +79,7 @@ def run(options: RunOptions) -> list[tuple[str, Any]] | pd.DataFrame:
     if options.dry_run:
         return plan(study)
     with connect(cluster) if (cluster := options.cluster or study.cluster) else nullcontext():
-        return perform(study)
-
-
-def perform(study: Study) -> list[tuple[str, Any]]:
-    """Run a study's commands in order, and return each command's name and result."""
-    return [(name, commands.function(name)(**vars(options))) for name, options in study.steps]
+        return [(name, commands.function(name)(**vars(given))) for name, given in study.steps]
 
 
 def plan(study: Study) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from pydantic import Field, PlainValidator
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask
 from voicespace.choosing import attributes
-from voicespace.choosing.attributes import all_groups, with_columns
+from voicespace.choosing.attributes import all_groups, group_variables, with_columns
 from voicespace.choosing.inputs import PoolInputs, Work, gather, workspace_at
 from voicespace.choosing.options import ChoosingOptions
 from voicespace.choosing.panels import (
@@ -183,8 +183,7 @@ def _split_takes(options: SplitOptions) -> xr.Dataset:
     previous = _Previous.of(options, pool_inputs, takes, choices)
     excluded, exclusions = _excluded(options, pool_inputs, {}, choices)
     eligible = ~pool_inputs.mask([*excluded, *pool_inputs.not_speech])
-    if options.output is not None:
-        pool_inputs.writer(options.force).check_table(options.output)
+    pool_inputs.writer(options.force).check_table(options.output)
 
     keys = take_keys(corpus)
     assert takes.together
@@ -256,16 +255,13 @@ def make_split(options: SplitOptions, *, store: bool = True) -> xr.Dataset:
     pins = _pins(options, pool_inputs)
     excluded, exclusions = _excluded(options, pool_inputs, pins, choices)
     rules = _rules(options, pool_inputs, takes, previous, match, pins, excluded)
-    if options.output is not None:
-        pool_inputs.writer(options.force).check_table(options.output)
+    pool_inputs.writer(options.force).check_table(options.output)
 
     resolved: dict[str, Any] = {
         "balance": list(takes.balanced),
         "match": match | by_take,
         "pin": pins,
         "exclude": excluded,
-    }
-    resolved |= {
         "metrics": list(pool_inputs.used_metrics),
         "metric_weight": pool_inputs.metric_weight.tolist(),
         "panels": stored_sizes(options.sizes, int(rules.eligible.sum())),
@@ -517,9 +513,7 @@ def _speaker_variables(
         "panel_size": inside.sum(axis=1),
         "in_population": eligible,
         "not_speech": pool_inputs.mask(pool_inputs.not_speech),
-        "group_attribute": [group.attribute for group in groups],
-        "group_value": [group.value for group in groups],
-        "group_pool": [(group.inside & eligible).sum() for group in groups],
+        **group_variables(groups, eligible),
         "group_panel": inside.astype(float)
         @ np.reshape([group.inside for group in groups], (-1, len(eligible))).T,
     }

@@ -51,6 +51,15 @@ def read_again(clip: Clip, rate: int) -> Floats:
         ) from error
 
 
+def read_all_again(clips: Sequence[Clip], rate: int) -> Iterator[tuple[int, Floats]]:
+    """Yield each ingested clip's index with its samples, in no set order. Each file is decoded once.
+
+    A clip that fails is read once more with `read_again`, whose error says why.
+    """
+    for k, recording in read_clips(clips, rate):
+        yield k, read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
+
+
 def _choose_channel(channels: list[Recording], rate: int) -> Recording:
     """Return the first channel with clear speech of its own, or the first channel if none has speech.
 

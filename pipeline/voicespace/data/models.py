@@ -27,12 +27,12 @@ from upath import UPath
 
 from voicespace.acoustics.arrays import Floats
 from voicespace.checking import AMPLE_SUPPORT, worst_word
-from voicespace.data.audio import read_again, read_clips
+from voicespace.data.audio import read_all_again
 from voicespace.data.corpus import closest_language
 from voicespace.identity.vectors import BINS, RATE, Family, filterbank
 from voicestore.errors import DamagedResult, InputError, MissingFiles, require, some
 from voicestore.files import PathLike, fetch, locate, stamps, walk
-from voicestore.inputs.audio import BadAudio, Clip
+from voicestore.inputs.audio import Clip
 from voicestore.store.watching import Watched
 from voicestore.store.workspace import Workspace
 
@@ -175,11 +175,7 @@ def track_model(model: Pretrained) -> Watched:
 def x_vectors(model: Pretrained, clips: Sequence[Clip]) -> Floats:
     """Read each ingested clip, and return its speaker embedding, not normalised. Shape (clips, dims)."""
     rate = _speaker_network(model)[1]
-    vectors = {}
-    # A recording that holds many takes is decoded once. For a take that fails, `read_again` says why.
-    for k, recording in read_clips(clips, rate):
-        samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
-        vectors[k] = x_vector(model, samples, rate)
+    vectors = {k: x_vector(model, samples, rate) for k, samples in read_all_again(clips, rate)}
     return np.array([vectors[k] for k in range(len(clips))])
 
 

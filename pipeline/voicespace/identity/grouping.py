@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Floats, Integers, components, group_sums, unit_length, whitening
+from voicespace.acoustics.arrays import (
+    Floats,
+    Integers,
+    components,
+    group_sums,
+    join_columns,
+    unit_length,
+    whitening,
+)
 from voicespace.identity import tuning
 
 # No block of costs has more cells than this.
@@ -99,7 +107,7 @@ def ward(points: Floats, weights: Floats | Integers) -> Merges:
         sizes = sizes[kept]
         names = names[kept]
         nearest, cost = nearest[kept], cost[kept]
-    first, second, cost = map(np.concatenate, zip(*joins, strict=True))
+    first, second, cost = join_columns(joins)
     order = np.argsort(cost, kind="stable")
     return Merges(first[order], second[order], cost[order])
 
@@ -117,7 +125,7 @@ def _nearest(centres: Floats, sizes: Floats, looking: Integers) -> tuple[Integer
         costs[np.arange(len(rows)), rows] = np.inf
         best = costs.argmin(axis=1)
         found.append((best, costs[np.arange(len(rows)), best]))
-    nearest, cost = map(np.concatenate, zip(*found, strict=True))
+    nearest, cost = join_columns(found)
     return nearest, cost
 
 

@@ -5,7 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, group_sums, kernel, starts_of
+from voicespace.acoustics.arrays import (
+    Arrays,
+    Floats,
+    Integers,
+    Mask,
+    group_sums,
+    join_columns,
+    kernel,
+    starts_of,
+)
 from voicespace.acoustics.gaussians import adapt_means, shrinkage, symmetric_kl
 from voicespace.acoustics.phones import VOWELS, cardinal_vowels
 from voicespace.metrics.base import Diagnostics, Metric, MetricWarning, Speech, Unavailable, rows_of
@@ -120,7 +129,7 @@ class PhoneHmms(Metric):
         of about `_BACKGROUND_FRAMES` frames.
         """
         pieces = [_segments(speech, _BACKGROUND_FRAMES // len(sample), rng) for speech in sample]
-        frames, lengths, phone = (np.concatenate(column) for column in zip(*pieces, strict=True))
+        frames, lengths, phone = join_columns(pieces)
         position = np.arange(len(frames)) - np.repeat(starts_of(lengths), lengths)
         state = np.repeat(phone * STATES, lengths) + position * STATES // np.repeat(lengths, lengths)
         visits = np.repeat(np.bincount(phone, minlength=len(self.settings.phones)), STATES)

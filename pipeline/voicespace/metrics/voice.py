@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from voicespace.acoustics.arrays import Arrays, Floats, starts_of, unit_length, whitening
+from voicespace.acoustics.arrays import Arrays, Floats, join_columns, starts_of, unit_length, whitening
 from voicespace.acoustics.gaussians import (
     Mixture,
     components_for,
@@ -62,7 +62,7 @@ class Voice(VectorMetric):
             rows = rng.permutation(speech.is_speech.sum())[: _MIXTURE_FRAMES // len(sample)]
             drawn.append((_phonetic_features(speech)[rows], speech.spoken[rows]))
             excerpts.append(_excerpt(speech))
-        phonetic, frames = map(np.concatenate, zip(*drawn, strict=True))
+        phonetic, frames = join_columns(drawn)
         sounds = fit_mixture(phonetic, components_for(len(frames), COMPONENTS), rng, rounds=_ROUNDS)
         moments = statistics(phonetic, sounds, of=frames, softness=_SOFTNESS)
         usual = estimate(*moments, overall_variance(frames))

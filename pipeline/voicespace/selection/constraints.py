@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from voicespace.acoustics.arrays import Floats, Integers, Mask, kernel, starts_of, subkernel
+from voicespace.acoustics.arrays import Floats, Integers, Mask, join_columns, kernel, starts_of, subkernel
 
 # Under a minimum cost, the solver considers the cheapest and dearest cells and about `_SPREAD` others, and
 # explores at most `_MOST_NODES` branches.
@@ -435,7 +435,7 @@ def counting_table(cells: Cells) -> CountingTable | None:
         log_ways = merged
     if not layers:
         return None
-    steps, *rest = map(np.concatenate, zip(*layers, strict=True))
+    steps, *rest = join_columns(layers)
     return CountingTable(np.concatenate([[0, 0], np.cumsum(steps)]), *rest)
 
 

@@ -13,7 +13,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from voicespace.acoustics.arrays import Arrays, Floats, Integers, Mask, join, kernel, pieces, subkernel
+from voicespace.acoustics.arrays import (
+    Arrays,
+    Floats,
+    Integers,
+    Mask,
+    join,
+    join_columns,
+    kernel,
+    pieces,
+    subkernel,
+)
 
 # A tile of distances is 8 MB: large enough for a fast matrix product, and small enough for the cache.
 _TILE_ROWS = 1024
@@ -152,7 +162,7 @@ def nearest(distances: Distances, rows: Integers, columns: Integers, k: int, gap
             _collect(block, some, finite_gap, k, order, cost, held, limit, np.empty_like(cost[0]))
         best = cost.argsort(axis=1, kind="stable")[:, :k]
         found.append([np.take_along_axis(each, best, axis=1) for each in (order, cost)])
-    order, cost = map(np.concatenate, zip(*found, strict=True))
+    order, cost = join_columns(found)
     return {"order": order, "cost": np.where(cost < np.finfo(cost.dtype).max, cost, gap).astype(cost.dtype)}
 
 

@@ -295,8 +295,7 @@ def _header(takes: pd.DataFrame, sums: Mapping[str, str]) -> bytes:
         {"split": title, "path": [name_in(folder, _METADATA), file.rpartition("/")[0] + "/*"]}
         for title, folder, file in zip(titles, panels.folder, panels.file, strict=True)
     ]
-    contents = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
-    config = {"config_name": "default", "description": f"Contents {contents}", "data_files": splits}
+    config = {"config_name": "default", "description": f"Contents {digest(sums)}", "data_files": splits}
     return f"---\nconfigs: {json.dumps([config])}\n---\n\n".encode()
 
 

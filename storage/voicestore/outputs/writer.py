@@ -116,8 +116,13 @@ class Writer:
             found[record] = next((path for path in beside if path.exists()), locate(absolute))
         return found
 
-    def check_table(self, output: PathLike) -> None:
-        """Raise an InputError if the file's extension is no table format, or if it may not be written."""
+    def check_table(self, output: PathLike | None) -> None:
+        """Raise an InputError if the file's extension is no table format, or if it may not be written.
+
+        `None` means that no table was asked for, and passes.
+        """
+        if output is None:
+            return
         if locate(output).suffix.lower() not in TABLE_FORMATS:
             raise InputError(f"{output}: a table can be written as .csv, .tsv or .xlsx. Give one of those.")
         self.check(output)

@@ -262,9 +262,9 @@ def _read_format_2(result: Result) -> tuple[dict[str, Any], Files]:
     return head | {"folder": first[: -len(head["settings"].pop("audio", ""))]}, Files.of(files)
 
 
-def hash_files(paths: Sequence[str], local_threads: int = 4) -> list[str]:
+def hash_files(paths: Sequence[str]) -> list[str]:
     """Return the content hash of each file, computed in several threads."""
-    return map_files(content_hash, paths, paths[0], local_threads=local_threads) if paths else []
+    return map_files(content_hash, paths, paths[0], local_threads=4) if paths else []
 
 
 def _relocate(watched: Watched, then: str, now: str) -> Watched:

@@ -153,8 +153,7 @@ def audit(options: AuditOptions) -> xr.Dataset:
     corpus = Corpus.open(workspace)
     features = corpus.features
     writer = Writer(workspace, [options.embeddings], options.force)
-    if options.output:
-        writer.check_table(options.output)
+    writer.check_table(options.output)
     named = NamedTakes(corpus)
     split = GivenSplit.find(workspace, corpus, options.split)
     refreshing.refresh(corpus, "distances")

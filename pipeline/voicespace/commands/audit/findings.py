@@ -13,6 +13,7 @@ import xarray as xr
 from voicespace.acoustics.arrays import Integers, components
 from voicespace.data.copies import is_cut_short
 from voicespace.data.corpus import Corpus
+from voicespace.data.speakers import speaker_frame
 from voicespace.identity.strays import Fit, Strays, mixed_threshold
 from voicespace.identity.tuning import AGE_GAP, CONTRADICTED
 from voicespace.identity.twins import RankedPairs
@@ -260,10 +261,7 @@ def personal_details(table: xr.Dataset | None) -> pd.DataFrame:
 
     These are the columns named sex, gender or age, in any case. With no table, the result is empty.
     """
-    if table is None:
-        return pd.DataFrame()
-    names = [name for name in table.attrs["speaker_columns"] if name.casefold() in ("sex", "gender", "age")]
-    return pd.DataFrame({name: table[name].to_series() for name in names})
+    return speaker_frame(table).filter(regex="(?i)^(sex|gender|age)$")
 
 
 def smaller_id_first(pairs: RankedPairs, take_counts: Integers) -> RankedPairs:

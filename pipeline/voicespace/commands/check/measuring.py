@@ -18,7 +18,7 @@ from voicespace.acoustics.arrays import Arrays, Floats
 from voicespace.acoustics.mfcc import COEFFICIENTS
 from voicespace.acoustics.speech import speech_span
 from voicespace.checking import AMPLE_SUPPORT, Echo, Reading, SoundFaults, examine
-from voicespace.data.audio import read_again, read_clips
+from voicespace.data.audio import read_again, read_all_again
 from voicespace.data.corpus import Corpus
 from voicespace.data.models import (
     Pretrained,
@@ -35,7 +35,7 @@ from voicespace.engine.building import Job, Recipe, batches, build, earlier_resu
 from voicespace.identity.tuning import FEWEST_FRAMES
 from voicestore.errors import InputError
 from voicestore.files import locate
-from voicestore.inputs.audio import BadAudio, Clip, Raw
+from voicestore.inputs.audio import Clip, Raw
 from voicestore.inputs.sentences import STRUCK
 from voicestore.store import schema
 from voicestore.store.results import Result, quick_digest
@@ -284,8 +284,7 @@ def _examine(features: Result, raw: Raw | None, takes: pd.DataFrame) -> Arrays:
     for rate in takes.rate.unique().tolist():
         rows = np.flatnonzero(takes.rate == rate)
         clips = clips_of(takes.iloc[rows], raw)
-        for k, recording in read_clips(clips, rate):
-            samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
+        for k, samples in read_all_again(clips, rate):
             sounds[rows[k]] = examine(samples, rate, *levels[rows[k]])
     values = np.full((len(takes), len(_SINGLE_TAKE_MEASURES)), np.nan)
     values[:, : len(SoundFaults._fields)] = sounds

@@ -19,7 +19,7 @@ from voicespace.acoustics.arrays import Arrays, Floats, Integers
 from voicespace.acoustics.mfcc import cepstra, frame_count
 from voicespace.acoustics.speech import detect_speech
 from voicespace.commands.ingest.options import LOWEST_RATE
-from voicespace.data.audio import read_again, read_clips
+from voicespace.data.audio import read_all_again, read_clips
 from voicespace.engine import cluster
 from voicespace.engine.building import batches
 from voicestore import snapshots
@@ -329,8 +329,7 @@ def measure(takes: pd.DataFrame, raw: Raw | None, rate: int, measures: Sequence[
     """
     clips = clips_of(takes, raw)
     values = np.empty((len(takes), len(measures)))
-    for k, recording in read_clips(clips, rate):
-        samples = read_again(clips[k], rate) if isinstance(recording, BadAudio) else recording.samples
+    for k, samples in read_all_again(clips, rate):
         values[[k]] = _compute_measures([traits.Signal(samples, rate)], measures)
     return {"measures": values}
 

@@ -166,9 +166,16 @@ def label_chunk(
         "names": spellings,
         "used": spellings[np.unique(phone[onset])],
         "origin": np.array(origin, str).reshape(-1, 2),
+        **_group_arrays(groups),
+        "problems": np.array(problems, str).reshape(-1, 2),
+    }
+
+
+def _group_arrays(groups: Sequence[Any]) -> Arrays:
+    """Convert breath groups, each an utterance, a first frame, a frame count and a name, to arrays."""
+    return {
         "groups": np.array([group[:3] for group in groups], np.int64).reshape(-1, 3),
         "group_names": np.array([group[3] for group in groups], str),
-        "problems": np.array(problems, str).reshape(-1, 2),
     }
 
 
@@ -424,11 +431,7 @@ def finish_chunk(
             own["phone"][within(take)], own["phone_onset"][within(take)] = carried
         for _, first, count, name in donors_groups[best]:
             groups.append((take.utterance, *alignment.carry_span(frames, first, count), name))
-    groups = [group for group in groups if group[2]]
-    return own | {
-        "groups": np.array([group[:3] for group in groups], np.int64).reshape(-1, 3),
-        "group_names": np.array([group[3] for group in groups], str),
-    }
+    return own | _group_arrays([group for group in groups if group[2]])
 
 
 @dataclass

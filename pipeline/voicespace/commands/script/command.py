@@ -100,8 +100,7 @@ def script(options: ScriptOptions) -> xr.Dataset:
     """
     # --keep is not protected from overwriting, so that a script can be extended in place.
     writer = Writer(None, [p for p in (options.sentences, options.exclude) if is_path(p)], options.force)
-    if options.output is not None:
-        writer.check_table(options.output)
+    writer.check_table(options.output)
     given = read_sentences(options.sentences, options.encoding)
     earlier, history = _read_earlier(options)
     if given.empty:

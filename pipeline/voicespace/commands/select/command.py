@@ -108,8 +108,7 @@ def select(options: SelectOptions) -> xr.Dataset:
     rules, cost = _rules(options, pool_inputs, start.kept)
     weight = _weight(options, pool_inputs, rules.population)
     _check_methods(options, pool_inputs)
-    if options.output is not None:
-        pool_inputs.writer(options.force).check_table(options.output)
+    pool_inputs.writer(options.force).check_table(options.output)
 
     key = _key(options, pool_inputs, rules, weight, cost)
     plans = [

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from voicespace.acoustics.arrays import Floats, Integers, Mask, stream
-from voicespace.choosing.attributes import all_groups, with_columns
+from voicespace.choosing.attributes import all_groups, group_variables, with_columns
 from voicespace.choosing.inputs import PoolInputs
 from voicespace.choosing.options import SelectOptions
 from voicespace.choosing.panels import LENGTH_TOLERANCE, seconds_in
@@ -197,9 +197,7 @@ class Search:
             "worth_a_listen": _listening_warnings(
                 pool_inputs, selected, rules.population, clusters.overall_reference
             ),
-            "group_attribute": [group.attribute for group in groups],
-            "group_value": [group.value for group in groups],
-            "group_pool": [(group.inside & rules.population).sum() for group in groups],
+            **group_variables(groups, rules.population),
             "group_selected": [(group.inside & selected).sum() for group in groups],
             "group_coverage": np.reshape(group_coverage, (len(groups), len(pool_inputs.used_metrics))).T,
         }
