@@ -130,10 +130,12 @@ def _in_rooms(takes: pd.DataFrame, folder: Path) -> pd.DataFrame:
 def _audited(takes: pd.DataFrame, scratch: Path, *, distances: bool = False) -> tuple[xr.Dataset, np.ndarray]:
     """The audit, and the path of each utterance."""
     takes.to_csv(scratch / "manifest.csv", index=False)
-    features = vs.ingest(scratch / "manifest.csv", scratch / "work")
+    # An audit updates and uses any distances that a workspace has, so they get a workspace of their own.
+    workspace = scratch / ("compared" if distances else "work")
+    features = vs.ingest(scratch / "manifest.csv", workspace)
     if distances:
-        vs.distances(scratch / "work", refit=True)
-    return vs.audit(scratch / "work"), features.audio_path.values
+        vs.distances(workspace, refit=True)
+    return vs.audit(workspace), features.audio_path.values
 
 
 def _untouched(
