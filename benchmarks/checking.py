@@ -249,7 +249,8 @@ def swapped(scratch: Path, second: bool = True, recognisers=RECOGNISERS[:1]) -> 
         yield Row(
             f"  another text, of {(~is_swapped).sum()} untouched", wrong[~is_swapped].mean(), "%", most=2
         )
-        yield Row("  listed at all", listed[~is_swapped].mean(), "%", most=2)
+        alarms = reason[~is_swapped & (reason != "")].str.partition(":")[0].value_counts().to_dict()
+        yield Row(f"  listed at all: {alarms}", listed[~is_swapped].mean(), "%", most=2)
 
 
 def timed(scratch: Path) -> Iterator[Row]:
