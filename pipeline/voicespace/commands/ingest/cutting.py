@@ -48,7 +48,8 @@ _ESPEAK_RATE = 22050
 def find_recordings(corpus: Listing, globs: Sequence[str], required: Sequence[str]) -> pd.DataFrame:
     """Return the takes whose paths match a glob. Raise `InputError` if a `required` glob matches none."""
     if not globs:
-        return corpus.takes[:0]
+        # A slice would keep all of the listing in memory.
+        return corpus.takes.iloc[[]]
     paths = corpus.takes.path
     for root in corpus.roots.values():
         paths = paths.str.removeprefix(f"{posix_path(root)}/")
