@@ -220,14 +220,17 @@ def test_another_seed_gives_other_folds(study):
 @pytest.mark.slow
 @pytest.mark.parametrize(("stored", "asked"), [("cv", "cv"), ("3-folds", None), (None, None)])
 def test_stored_folds_are_used_as_they_are(own, stored, asked, caplog):
-    result = vs.split(own, {"test": 3}, folds=3, name=stored, pin={"test": ["s0009"]}, seed=5)
+    # Any seed may find the best folds. A fold of four men and no woman is far from the best.
+    pins = {"test": ["s0009"], "fold1": ["s0003", "s0005", "s0007", "s0011"]}
+    result = vs.split(own, {"test": 3}, folds=3, name=stored, pin=pins)
     before = files_in(own)
     assert speaker_folds(vs.Folds(own, 3, name=asked, seed=1), vs.takes(own)) == stored_folds(result)
     assert "s0009" in caplog.text
     assert "seed have no effect" in caplog.text
     afresh = speaker_folds(vs.Folds(own, 3, name=asked, afresh=True), vs.takes(own))
     assert afresh.keys() == stored_folds(result).keys()
-    assert afresh != stored_folds(result)
+    assert {stored_folds(result)[man] for man in pins["fold1"]} == {"fold1"}
+    assert len({afresh[man] for man in pins["fold1"]}) > 1
     assert files_in(own) == before
 
 
