@@ -220,7 +220,7 @@ def test_another_seed_gives_other_folds(study):
 @pytest.mark.slow
 @pytest.mark.parametrize(("stored", "asked"), [("cv", "cv"), ("3-folds", None), (None, None)])
 def test_stored_folds_are_used_as_they_are(own, stored, asked, caplog):
-    # Any seed may find the best folds. A fold of four men and no woman is far from the best.
+    # Different seeds may give the same folds, so pin four men to one fold, which a fresh split avoids.
     pins = {"test": ["s0009"], "fold1": ["s0003", "s0005", "s0007", "s0011"]}
     result = vs.split(own, {"test": 3}, folds=3, name=stored, pin=pins)
     before = files_in(own)

@@ -29,7 +29,7 @@ from voicestore.files import locate, read_text, stamps
 from voicestore.ids import CORPUS_MARK, Ids
 from voicestore.inputs.audio import BadAudio, Clip, Raw, file_of, probe, read_channels
 from voicestore.inputs.corpus import Listing
-from voicestore.inputs.corpus.listing import stack_frames, stem, words
+from voicestore.inputs.corpus.listing import stack_frames, stem, take_frame, words
 from voicestore.inputs.corpus.reading import share_prompts
 from voicestore.inputs.corpus.source import compile_glob, folder_of, posix_path
 from voicestore.inputs.corrections import AnswerTable
@@ -48,8 +48,7 @@ _ESPEAK_RATE = 22050
 def find_recordings(corpus: Listing, globs: Sequence[str], required: Sequence[str]) -> pd.DataFrame:
     """Return the takes whose paths match a glob. Raise `InputError` if a `required` glob matches none."""
     if not globs:
-        # A slice would keep all of the listing in memory.
-        return corpus.takes.iloc[[]]
+        return take_frame()
     paths = corpus.takes.path
     for root in corpus.roots.values():
         paths = paths.str.removeprefix(f"{posix_path(root)}/")
